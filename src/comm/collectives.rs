@@ -1,0 +1,188 @@
+//! The collectives, each as a header exchange and then a transfer.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::group::Group;
+use super::reduce::{Number, Reduce};
+use super::session::{Session, decode, encode};
+use crate::error::{Error, Result};
+use crate::tensor::Buffer;
+
+impl Group {
+    /// Returns when every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.enter("barrier", Ok(0)).map(drop)
+    }
+
+    /// Returns this rank's `result` if every rank's is `Ok`; otherwise all get [`Error::Rank`] with the lowest failure.
+    ///
+    /// Use it after work that can fail on some ranks only. `operation` names that work, and is the same on all ranks.
+    pub fn agree<T>(&self, operation: &str, result: Result<T, impl Into<Error>>) -> Result<T> {
+        self.enter_with(operation, result.map_err(Into::into), |_| 0).map(|(_, value)| value)
+    }
+
+    /// Replaces each of `values` with its reduction over the ranks.
+    pub fn all_reduce<T: Number>(&self, values: &mut [T], reduce: Reduce) -> Result<()> {
+        let operation = format!("all_reduce ({reduce:?} of {} {})", values.len(), T::DTYPE);
+        let mut session = self.enter(&operation, Ok(0))?;
+        for piece in values.chunks_mut(session.message_limit / size_of::<T>()) {
+            session
+                .transfer(|link, watch| link.all_reduce(bytemuck::cast_slice_mut(piece), T::DTYPE, reduce, watch))?;
+        }
+        Ok(())
+    }
+
+    /// Gives every rank `root`'s `value`. Other ranks' values are dropped.
+    pub fn broadcast<T: Serialize + DeserializeOwned>(&self, value: T, root: usize) -> Result<T> {
+        let own = if self.rank() == root { encode(&value) } else { Ok(Vec::new()) };
+        let bytes = self.broadcast_as("broadcast", own, root)?;
+        if self.rank() == root {
+            self.agree("broadcast", Ok::<_, Error>(value))
+        } else {
+            self.agree("broadcast", decode(&bytes))
+        }
+    }
+
+    /// Gives every rank `root`'s `bytes`, of any size. Other ranks' bytes are dropped.
+    pub fn broadcast_bytes(&self, bytes: Vec<u8>, root: usize) -> Result<Vec<u8>> {
+        self.broadcast_as("broadcast_bytes", Ok(bytes), root)
+    }
+
+    /// Gives `root` every rank's `value`, in rank order. The other ranks get `None`.
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T, root: usize) -> Result<Option<Vec<T>>> {
+        let mut values = Vec::new();
+        self.gather_with("gather", encode(value), root, |bytes| decode(bytes).map(|value| values.push(value)))?;
+        Ok((self.rank() == root).then_some(values))
+    }
+
+    /// Gives `root` every rank's `bytes`, of any size, in rank order. The other ranks get `None`.
+    pub fn gather_bytes(&self, bytes: &[u8], root: usize) -> Result<Option<Vec<Vec<u8>>>> {
+        let operation = format!("gather_bytes to rank {root}");
+        let mut session = self.enter(&operation, self.check_root(root).map(|()| bytes.len()))?;
+        if self.rank() != root {
+            return session.send(bytes, root).map(|()| None);
+        }
+        let part = |rank| {
+            if rank == root {
+                return Ok(bytes.to_vec());
+            }
+            let mut part = vec![0; session.len(rank)];
+            session.receive(&mut part, rank).map(|()| part)
+        };
+        (0..self.size()).map(part).collect::<Result<_>>().map(Some)
+    }
+
+    /// Gives every rank all ranks' values, in rank order.
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        self.all_gather_as("all_gather", Ok(value))
+    }
+
+    /// Gives every rank all ranks' bytes, of any size, in rank order.
+    pub fn all_gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.enter("all_gather_bytes", Ok(bytes.len()))?.all_gather(bytes)
+    }
+
+    /// [`all_gather`](Self::all_gather) and [`agree`](Self::agree) in one.
+    pub(crate) fn all_gather_as<T: Serialize + DeserializeOwned>(
+        &self,
+        operation: &str,
+        value: Result<&T>,
+    ) -> Result<Vec<T>> {
+        let (mut session, own) = self.enter_with(operation, value.and_then(encode), Vec::len)?;
+        // All ranks decode the same bytes, so all fail or none does.
+        session.all_gather(&own)?.iter().map(|bytes| decode(bytes)).collect()
+    }
+
+    /// Fails on every rank unless all have the same `value`.
+    pub(crate) fn expect_same(&self, what: &str, value: impl Display) -> Result<()> {
+        let all = self.all_gather_as(&format!("comparing {what}"), Ok(&value.to_string()))?;
+        match all.iter().position(|other| *other != all[0]) {
+            Some(rank) => {
+                Err(Error::mismatch(format!("{what} on rank {rank}"), format!("rank 0's {}", all[0]), &all[rank]))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `job` on rank 0 only, and gives every rank its result.
+    pub(crate) fn on_root<T: Serialize + DeserializeOwned>(
+        &self,
+        operation: &str,
+        job: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.barrier_as(operation)?; // no rank may still be using what the job changes, and a detached rank must not run it
+        let own = if self.rank() == 0 { job().and_then(|value| encode(&value)) } else { Ok(Vec::new()) };
+        decode(&self.broadcast_as(operation, own, 0)?)
+    }
+
+    pub(crate) fn barrier_as(&self, operation: &str) -> Result<()> {
+        self.enter(operation, Ok(0)).map(drop)
+    }
+
+    /// Shows `root` each rank's bytes in turn, holding one rank's at a time. A failure of `take` reaches every rank.
+    pub(crate) fn gather_with(
+        &self,
+        operation: &str,
+        own: Result<impl AsRef<[u8]>>,
+        root: usize,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let operation = format!("{operation} to rank {root}");
+        let (mut session, own) =
+            self.enter_with(&operation, self.check_root(root).and(own), |own| own.as_ref().len())?;
+        let mut taken = Ok(());
+        if self.rank() == root {
+            // The senders are waiting, so everything is received even after a failure.
+            for rank in 0..self.size() {
+                if rank == root {
+                    taken = taken.and_then(|()| take(own.as_ref()));
+                } else {
+                    let mut part = Buffer::for_overwrite(session.len(rank))?;
+                    session.receive(&mut part, rank)?;
+                    taken = taken.and_then(|()| take(&part));
+                }
+            }
+        } else {
+            session.send(own.as_ref(), root)?;
+        }
+        drop(session);
+        self.agree(&operation, taken)
+    }
+
+    fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
+        let operation = format!("{operation} from rank {root}");
+        let (mut session, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
+        bytes.resize(session.len(root), 0);
+        session.broadcast(&mut bytes, root).map(|()| bytes)
+    }
+
+    fn check_root(&self, root: usize) -> Result<()> {
+        if root < self.size() {
+            Ok(())
+        } else {
+            Err(Error::invalid(format!("there is no rank {root} among {}", self.size())))
+        }
+    }
+
+    fn enter<'a>(&'a self, operation: &'a str, len: Result<usize>) -> Result<Session<'a>> {
+        self.enter_with(operation, len, |&len| len).map(|(session, _)| session)
+    }
+
+    /// Returns once all ranks have entered `operation` and none has failed.
+    fn enter_with<'a, T>(
+        &'a self,
+        operation: &'a str,
+        own: Result<T>,
+        len: impl Fn(&T) -> usize,
+    ) -> Result<(Session<'a>, T)> {
+        let mut session = Session::new(self, operation);
+        session.announce(own.as_ref().map(len))?;
+        if self.size() > 1 {
+            session.check(own.as_ref().err())?;
+        }
+        Ok((session, own?))
+    }
+}

@@ -1,0 +1,25 @@
+//! Ranks and collectives.
+//!
+//! [`Group`] holds all the logic, over a small [`transport::Transport`] that only moves bytes. Every collective
+//! starts by exchanging a fixed-size header, so ranks learn of a failure or a disagreement before any of them
+//! commits to a transfer that the others would not match.
+
+mod collectives;
+mod folder;
+mod group;
+mod header;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod placement;
+mod reduce;
+mod run;
+mod session;
+mod supervise;
+mod threads;
+mod transport;
+
+pub use self::group::Group;
+pub(crate) use self::placement::Placement;
+pub use self::reduce::{Number, Reduce};
+pub use self::run::{run, run_threads};
+pub(crate) use self::supervise::{Progress, Status};

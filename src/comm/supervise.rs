@@ -1,0 +1,172 @@
+//! Long work on every rank, without it being taken for a stall.
+//!
+//! The work runs on a thread of its own, while the caller's thread meets the other ranks several times a second to
+//! compare progress. So nobody waits long in a collective, a failure stops the others early, and there is a total
+//! for a progress bar. A rank whose own count stands still until the deadline has stalled.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::sync_channel;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::Group;
+use super::transport::{Alarm, Patience, Watch};
+use crate::error::{Error, Result};
+use crate::workers::{catch, lock};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// How supervised work shows that it is alive, and learns that it should stop.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Arc<Counters>);
+
+#[derive(Default)]
+struct Counters {
+    done: AtomicU64,
+    beats: AtomicU64,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    /// Counts `units` as done; 0 only shows life. Fails once the work is no longer wanted.
+    pub(crate) fn advance(&self, units: u64) -> Result<()> {
+        self.0.done.fetch_add(units, Relaxed);
+        self.0.beats.fetch_add(1, Relaxed);
+        if self.0.cancelled.load(Relaxed) { Err(Error::invalid("cancelled")) } else { Ok(()) }
+    }
+}
+
+/// How far all ranks together have come in some task.
+#[derive(Clone, Copy)]
+pub(crate) struct Status<'a> {
+    pub(crate) task: &'a str,
+    pub(crate) done: u64,
+    /// Zero where there is nothing worth showing.
+    pub(crate) total: u64,
+}
+
+impl<'a> Status<'a> {
+    pub(crate) fn new(task: &'a str, total: u64) -> Self {
+        Self { task, done: 0, total }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Report {
+    done: u64,
+    finished: bool,
+}
+
+impl Group {
+    pub(crate) fn set_observer(&self, observer: impl Fn(&Status) + Send + Sync + 'static) {
+        lock(&self.state).observer = Some(Arc::new(observer));
+    }
+
+    /// Runs `work` on every rank, and returns when all have finished or one has failed. `work` must not communicate.
+    ///
+    /// It owns what it uses because stalled work, stuck on a dead file server say, is left behind and not waited for.
+    pub(crate) fn supervise<T: Send + 'static>(
+        &self,
+        start: Status,
+        work: impl FnOnce(&Progress) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.barrier_as(start.task)?;
+        let (deadline, observer) = {
+            let state = lock(&self.state);
+            (state.deadline, state.observer.clone().filter(|_| start.total > 0))
+        };
+        let progress = Progress::default();
+        let (sender, receiver) = sync_channel(1);
+        let theirs = progress.clone();
+        let thread = std::thread::Builder::new()
+            .name("rankwise-work".into())
+            .spawn(move || drop(sender.send(catch(|| work(&theirs)))));
+        let mut failure = thread.err().map(|cause| Error::invalid(format!("cannot start a thread: {cause}")));
+        let (mut value, mut beats) = (None, 0);
+        let new_watch = || Watch::new(&start.task, Patience::Deadline(deadline), false);
+        let mut watch = new_watch();
+        loop {
+            let mut running = value.is_none() && failure.is_none();
+            if running {
+                match receiver.recv_timeout(TICK.min(deadline.unwrap_or(TICK) / 4)) {
+                    Ok(Ok(result)) => (value, running) = (Some(result), false),
+                    Ok(Err(error)) => (failure, running) = (Some(error), false),
+                    Err(_) if progress.0.beats.load(Relaxed) != beats => {
+                        (beats, watch) = (progress.0.beats.load(Relaxed), new_watch())
+                    }
+                    Err(_) => match watch.alarm(watch.waited()) {
+                        Some(Alarm::Deadline) => (failure, running) = (Some(watch.stalled(vec![self.rank()])), false),
+                        Some(Alarm::Warning) => watch.warn(&[self.rank()]),
+                        None => {}
+                    },
+                }
+            }
+            let own = Report { done: progress.0.done.load(Relaxed), finished: value.is_some() };
+            let reports = match self.all_gather_as(start.task, failure.take().map_or(Ok(&own), Err)) {
+                Ok(reports) => reports,
+                Err(error) => {
+                    progress.0.cancelled.store(true, Relaxed);
+                    if running {
+                        // Time to remove its temporary files.
+                        let _ = receiver.recv_timeout(10 * TICK);
+                    }
+                    return Err(error);
+                }
+            };
+            if let Some(observer) = &observer {
+                observer(&Status { done: start.done + reports.iter().map(|report| report.done).sum::<u64>(), ..start });
+            }
+            if let Some(value) = value.take_if(|_| reports.iter().all(|report| report.finished)) {
+                return Ok(value);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread::sleep;
+
+    use super::*;
+    use crate::comm::run_threads;
+
+    /// Rank 1 runs `work` under a deadline of 1 s; the others have nothing to do.
+    fn with_one_busy_rank(work: fn(&Progress) -> Result<()>) -> Vec<Result<()>> {
+        let on_rank = |group: &Group| {
+            group.set_deadline(Some(Duration::from_secs(1)));
+            let busy = group.rank() == 1;
+            Ok(group.supervise(Status::new("work", 30), move |progress| if busy { work(progress) } else { Ok(()) }))
+        };
+        run_threads(3, on_rank).unwrap()
+    }
+
+    #[test]
+    fn work_that_advances_outlasts_the_deadline() {
+        let results =
+            with_one_busy_rank(|progress| (0..30).try_for_each(|_| progress.advance(1).map(|()| sleep(TICK))));
+        assert!(results.iter().all(Result::is_ok), "{results:?}");
+    }
+
+    #[test]
+    fn work_that_stands_still_is_named_on_every_rank() {
+        for result in with_one_busy_rank(|progress| progress.advance(1).map(|()| sleep(Duration::from_secs(600)))) {
+            assert!(result.unwrap_err().to_string().starts_with("rank 1 failed in work: work stalled for"));
+        }
+    }
+
+    #[test]
+    fn a_failure_stops_the_other_ranks_work() {
+        let error = run_threads(2, |group| {
+            let fails = group.rank() == 1;
+            Ok(group.supervise::<()>(Status::new("work", 0), move |progress| {
+                while !fails {
+                    progress.advance(1).map(|()| sleep(TICK / 10))?;
+                }
+                Err(Error::invalid("no room"))
+            })?)
+        });
+        assert_eq!(error.unwrap_err().to_string(), "rank 1 failed in work: no room");
+    }
+}

@@ -1,0 +1,77 @@
+//! File formats: `torch.save`, the zip archives and pickles inside it, and files that appear whole or not at all.
+
+pub(crate) mod atomic;
+mod cursor;
+mod pickle;
+pub(crate) mod text;
+pub(crate) mod torch;
+pub(crate) mod zip;
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sha2::Digest;
+
+pub(crate) use self::cursor::Cursor;
+use crate::error::{Error, Result};
+
+/// Why some bytes cannot be read, from code that does not know which file they came from.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+pub(crate) type Parsed<T> = std::result::Result<T, Fault>;
+
+pub(crate) fn malformed<T>(cause: impl Display) -> Parsed<T> {
+    Err(Fault::Malformed(cause.to_string()))
+}
+
+impl Fault {
+    pub(crate) fn within(self, part: impl Display) -> Self {
+        match self {
+            Self::Malformed(cause) => Self::Malformed(format!("{part}: {cause}")),
+            io => io,
+        }
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Error {
+        match self {
+            Self::Malformed(cause) => Error::file(path, cause),
+            Self::Io(cause) => Error::Io { action: "read".into(), path: path.into(), cause },
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+/// Lower-case hexadecimal.
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// 128 bits of SHA-256 over `parts`, each framed by its length.
+pub(crate) fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> [u8; 16] {
+    let mut hasher = sha2::Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    let full = hasher.finalize();
+    std::array::from_fn(|index| full[index])
+}
+
+/// `$XDG_CACHE_HOME`, or else `~/.cache`.
+pub(crate) fn user_cache_folder() -> Result<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let folder = named.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
+    folder.ok_or_else(|| Error::invalid("there is no cache folder: set HOME or XDG_CACHE_HOME"))
+}

@@ -1,0 +1,188 @@
+//! Reading an archive by its central directory; torch leaves the sizes in local headers zero.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::*;
+use crate::format::{Cursor, Parsed, malformed};
+use crate::tensor::Buffer;
+
+const END_LEN: usize = 22;
+const LOCATOR_LEN: usize = 20;
+
+/// Bytes that can be read at any offset.
+pub(crate) trait Source {
+    fn len(&self) -> u64;
+
+    /// The range is within the source.
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes>;
+
+    fn read(&self, offset: u64, len: u64) -> Parsed<Bytes> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len() => self.read_within(offset, len as usize),
+            _ => malformed("the archive points past its own end"),
+        }
+    }
+}
+
+impl Source for Bytes {
+    fn len(&self) -> u64 {
+        Bytes::len(self) as u64
+    }
+
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
+        Ok(self.slice(offset as usize..offset as usize + len))
+    }
+}
+
+pub(crate) struct OpenFile {
+    file: File,
+    len: u64,
+}
+
+impl OpenFile {
+    pub(crate) fn open(path: &Path) -> Parsed<Self> {
+        let file = File::open(path)?;
+        Ok(Self { len: file.metadata()?.len(), file })
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn read_all(&self) -> Parsed<Bytes> {
+        self.read(0, self.len)
+    }
+}
+
+impl Source for OpenFile {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
+        let mut buffer = Buffer::for_overwrite(len)?;
+        self.file.read_exact_at(&mut buffer, offset)?;
+        Ok(buffer.freeze())
+    }
+}
+
+pub(crate) struct Entry {
+    pub(crate) name: Bytes,
+    pub(crate) crc: u32,
+    method: u16,
+    offset: u64,
+    packed_len: u64,
+    len: u64,
+}
+
+pub(crate) struct Archive<S> {
+    pub(crate) source: S,
+    pub(crate) entries: Vec<Entry>,
+}
+
+impl<S: Source> Archive<S> {
+    pub(crate) fn open(source: S) -> Parsed<Self> {
+        let (count, len, offset) = find_directory(&source)?;
+        let directory = source.read(offset, len)?;
+        let (mut cursor, mut entries) = (Cursor::new(&directory), Vec::new());
+        while !cursor.rest().is_empty() {
+            entries.push(read_entry(&mut cursor, &directory).map_err(|fault| fault.within("the zip directory"))?);
+        }
+        if entries.len() as u64 != count {
+            return malformed(format!("the zip directory promises {count} entries and holds {}", entries.len()));
+        }
+        Ok(Self { source, entries })
+    }
+
+    /// The content of `entry`, checked against its checksum.
+    pub(crate) fn read(&self, entry: &Entry) -> Parsed<Bytes> {
+        let content = self.read_unchecked(entry)?;
+        if crc32fast::hash(&content) == entry.crc { Ok(content) } else { malformed("its checksum is wrong") }
+    }
+
+    pub(crate) fn read_unchecked(&self, entry: &Entry) -> Parsed<Bytes> {
+        let header = self.source.read(entry.offset, (LOCAL_HEADER_LEN + entry.name.len()) as u64)?;
+        let mut cursor = Cursor::new(&header);
+        let (signature, _, [name_len, extra_len]) =
+            (cursor.read::<u32>()?, cursor.take(22)?, cursor.read::<[u16; 2]>()?);
+        if signature != LOCAL_HEADER || usize::from(name_len) != entry.name.len() || cursor.rest() != entry.name {
+            return malformed("its header does not match the zip directory");
+        }
+        let packed = self.source.read(entry.offset + header.len() as u64 + u64::from(extra_len), entry.packed_len)?;
+        let content = match entry.method {
+            STORED => packed,
+            DEFLATED => inflate(&packed, entry.len)?,
+            method => return malformed(format!("zip compression method {method} is not supported")),
+        };
+        if content.len() as u64 != entry.len {
+            return malformed(format!("it should hold {} bytes and holds {}", entry.len, content.len()));
+        }
+        Ok(content)
+    }
+}
+
+/// Grows with the real output, so a false `len` allocates nothing.
+fn inflate(packed: &[u8], len: u64) -> Parsed<Bytes> {
+    let mut content = Vec::new();
+    match flate2::read::DeflateDecoder::new(packed).take(len.saturating_add(1)).read_to_end(&mut content) {
+        Ok(_) => Ok(content.into()),
+        Err(cause) => malformed(cause),
+    }
+}
+
+/// The central directory's entry count, length and offset.
+fn find_directory(source: &impl Source) -> Parsed<(u64, u64, u64)> {
+    // The end record is last, unless a comment follows it.
+    for longest_comment in [0, usize::from(u16::MAX)] {
+        let len = source.len().min((LOCATOR_LEN + END_LEN + longest_comment) as u64);
+        let tail = source.read(source.len() - len, len)?;
+        let ends_the_file = |&start: &usize| {
+            let record = &tail[start..];
+            record.len() >= END_LEN
+                && record.len() == END_LEN + usize::from(u16::from_le_bytes([record[20], record[21]]))
+        };
+        let Some(start) = memchr::memmem::rfind_iter(&tail, &END.to_le_bytes()).find(ends_the_file) else { continue };
+        let mut locator = Cursor::new(&tail[start.saturating_sub(LOCATOR_LEN)..]);
+        if start >= LOCATOR_LEN && locator.read::<[u32; 2]>()?[0] == END_64_LOCATOR {
+            let record = source.read(locator.read()?, 56)?;
+            let mut record = Cursor::new(&record);
+            if record.read::<[u32; 8]>()?[0] != END_64 {
+                return malformed("the zip64 end record is damaged");
+            }
+            return Ok((record.read()?, record.read()?, record.read()?));
+        }
+        let mut record = Cursor::new(&tail[start + 10..]);
+        return Ok((record.read::<u16>()?.into(), record.read::<u32>()?.into(), record.read::<u32>()?.into()));
+    }
+    malformed("it is cut short or is no zip archive (there is no end record)")
+}
+
+fn read_entry(cursor: &mut Cursor, directory: &Bytes) -> Parsed<Entry> {
+    if cursor.read::<u32>()? != CENTRAL_HEADER {
+        return malformed("an entry is damaged");
+    }
+    let [_, _, flags, method, _, _] = cursor.read::<[u16; 6]>()?;
+    let [crc, packed_len, len] = cursor.read::<[u32; 3]>()?;
+    let [name_len, extra_len, comment_len, _, _] = cursor.read::<[u16; 5]>()?;
+    let [_, offset] = cursor.read::<[u32; 2]>()?;
+    let name = directory.slice_ref(cursor.take(name_len)?);
+    let mut extras = Cursor::new(cursor.take(extra_len)?);
+    cursor.take(comment_len)?;
+    if flags & 1 != 0 {
+        return malformed("an entry is encrypted");
+    }
+    let mut fields = [len, packed_len, offset].map(u64::from);
+    while let Ok([id, len]) = extras.read::<[u16; 2]>() {
+        let mut extra = Cursor::new(extras.take(len)?);
+        for field in fields.iter_mut().filter(|field| id == EXTRA_64 && **field == u64::from(u32::MAX)) {
+            *field = extra.read()?;
+        }
+    }
+    let [len, packed_len, offset] = fields;
+    Ok(Entry { name, crc, method, offset, packed_len, len })
+}

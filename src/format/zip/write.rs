@@ -1,0 +1,121 @@
+//! Writing an archive of stored entries. The same entries always give the same bytes.
+
+use std::io::{self, IoSlice, Write};
+
+use super::*;
+
+/// What torch aligns data to, so that tensors can be used in place.
+const ALIGNMENT: u64 = 64;
+/// The extra field that torch pads with.
+const EXTRA_PADDING: u16 = u16::from_le_bytes(*b"FB");
+/// 1 January 1980, the format's first day.
+const DATE: u16 = 0x21;
+const OVERFLOWED: u64 = u32::MAX as u64;
+
+macro_rules! put {
+    ($out:expr; $($field:expr),*) => {{ $($out.extend_from_slice(&$field.to_le_bytes());)* }};
+}
+
+pub(crate) struct ZipWriter<W> {
+    out: W,
+    offset: u64,
+    count: u64,
+    header: Vec<u8>,
+    directory: Vec<u8>,
+}
+
+impl<W: Write> ZipWriter<W> {
+    pub(crate) fn new(out: W) -> Self {
+        Self { out, offset: 0, count: 0, header: Vec::with_capacity(128), directory: Vec::with_capacity(512) }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Adds an entry whose checksum is `crc`.
+    pub(crate) fn add(&mut self, name: &str, content: &[u8], crc: u32) -> io::Result<()> {
+        let len = content.len() as u64;
+        let large = len >= OVERFLOWED || self.offset >= OVERFLOWED;
+        let (version, short_len, short_offset) =
+            if large { (45u16, u32::MAX, u32::MAX) } else { (20, len as u32, self.offset as u32) };
+        let shared_fields = |out: &mut Vec<u8>| put!(out; version, 0u16, STORED, 0u16, DATE, crc, short_len, short_len, name.len() as u16);
+
+        let sizes_len: u16 = if large { 20 } else { 0 };
+        let unpadded = self.offset + (LOCAL_HEADER_LEN + name.len()) as u64 + u64::from(sizes_len) + 4;
+        let padding = (unpadded.next_multiple_of(ALIGNMENT) - unpadded) as u16;
+        let header = &mut self.header;
+        header.clear();
+        put!(header; LOCAL_HEADER);
+        shared_fields(header);
+        put!(header; sizes_len + 4 + padding);
+        header.extend_from_slice(name.as_bytes());
+        if large {
+            put!(header; EXTRA_64, 16u16, len, len);
+        }
+        put!(header; EXTRA_PADDING, padding);
+        header.resize(header.len() + usize::from(padding), b'Z');
+
+        let directory = &mut self.directory;
+        put!(directory; CENTRAL_HEADER, version);
+        shared_fields(directory);
+        put!(directory; if large { 28u16 } else { 0 }, 0u16, 0u16, 0u16, 0u32, short_offset);
+        directory.extend_from_slice(name.as_bytes());
+        if large {
+            put!(directory; EXTRA_64, 24u16, len, len, self.offset);
+        }
+
+        self.offset += header.len() as u64 + len;
+        self.count += 1;
+        write_parts(&mut self.out, &mut [IoSlice::new(header), IoSlice::new(content)])
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<W> {
+        let (len, end) = (self.directory.len() as u64, &mut self.directory);
+        if self.count >= u64::from(u16::MAX) || len >= OVERFLOWED || self.offset >= OVERFLOWED {
+            put!(end; END_64, 44u64, 45u16, 45u16, 0u32, 0u32, self.count, self.count, len, self.offset);
+            put!(end; END_64_LOCATOR, 0u32, self.offset + len, 1u32);
+        }
+        let count = self.count.min(u16::MAX.into()) as u16;
+        put!(end; END, 0u16, 0u16, count, count, len.min(OVERFLOWED) as u32, self.offset.min(OVERFLOWED) as u32, 0u16);
+        self.out.write_all(end)?;
+        Ok(self.out)
+    }
+}
+
+/// One system call for header and content, with no copy.
+fn write_parts(out: &mut impl Write, mut parts: &mut [IoSlice]) -> io::Result<()> {
+    while !parts.is_empty() {
+        match out.write_vectored(parts) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut parts, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Seek, SeekFrom};
+
+    use super::*;
+
+    #[test]
+    fn entries_past_4_gib_and_past_65535_read_back() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        // A hole stands in for the first 4 GiB.
+        let offset = file.seek(SeekFrom::Start(OVERFLOWED - 1000)).unwrap();
+        let mut writer = ZipWriter { offset, ..ZipWriter::new(io::BufWriter::new(file.as_file())) };
+        for number in 0..70_000u32 {
+            writer.add(&number.to_string(), &number.to_le_bytes(), crc32fast::hash(&number.to_le_bytes())).unwrap();
+        }
+        writer.finish().unwrap().flush().unwrap();
+        let archive = Archive::open(OpenFile::open(file.path()).unwrap()).unwrap();
+        assert_eq!(archive.entries.len(), 70_000);
+        for number in [0u32, 20, 69_999] {
+            assert_eq!(archive.read(&archive.entries[number as usize]).unwrap(), number.to_le_bytes()[..]);
+        }
+    }
+}
