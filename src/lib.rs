@@ -1,11 +1,32 @@
-//! The data plane of multi-rank training.
+//! The data plane of multi-rank training: manifests to batches, cached and replayed, on any rank count.
+//!
+//! **A step is a global batch, and a rank takes its slice.** What a step holds depends on the data, the settings and
+//! the seed, never on how many ranks or threads run. So ranks take equal steps, and resume state and caches hold on
+//! any rank count.
+//!
+//! - [`run`] and [`Group`]: ranks and collectives that fail together and never hang.
+//! - [`speech`]: SeamlessM4T's recipes and manifests, as batches.
+//! - [`cache`]: AudioCraft's batch cache, written and replayed.
+//! - [`load`] and [`save`]: `torch.save` files, with no libtorch.
 
+// Warming, inspecting and verifying are reached through the command alone.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod audio;
+pub mod cache;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod comm;
 mod error;
 mod format;
 mod host;
+mod plan;
 mod rng;
+mod simd;
+pub mod speech;
 mod tensor;
+mod text;
 mod workers;
 
 pub use self::comm::{Group, Number, Reduce, run, run_threads};

@@ -19,7 +19,6 @@ mod threads;
 mod transport;
 
 pub use self::group::Group;
-pub(crate) use self::placement::Placement;
 pub use self::reduce::{Number, Reduce};
 pub use self::run::{run, run_threads};
 pub(crate) use self::supervise::{Progress, Status};

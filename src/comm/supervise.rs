@@ -161,10 +161,12 @@ mod tests {
         let error = run_threads(2, |group| {
             let fails = group.rank() == 1;
             Ok(group.supervise::<()>(Status::new("work", 0), move |progress| {
-                while !fails {
+                if fails {
+                    return Err(Error::invalid("no room"));
+                }
+                loop {
                     progress.advance(1).map(|()| sleep(TICK / 10))?;
                 }
-                Err(Error::invalid("no room"))
             })?)
         });
         assert_eq!(error.unwrap_err().to_string(), "rank 1 failed in work: no room");

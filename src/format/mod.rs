@@ -2,7 +2,9 @@
 
 pub(crate) mod atomic;
 mod cursor;
+mod lock;
 mod pickle;
+mod source;
 pub(crate) mod text;
 pub(crate) mod torch;
 pub(crate) mod zip;
@@ -14,6 +16,8 @@ use std::path::{Path, PathBuf};
 use sha2::Digest;
 
 pub(crate) use self::cursor::Cursor;
+pub(crate) use self::lock::FileLock;
+pub(crate) use self::source::{OpenFile, OpenFiles, Source};
 use crate::error::{Error, Result};
 
 /// Why some bytes cannot be read, from code that does not know which file they came from.
@@ -74,4 +78,12 @@ pub(crate) fn user_cache_folder() -> Result<PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let folder = named.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
     folder.ok_or_else(|| Error::invalid("there is no cache folder: set HOME or XDG_CACHE_HOME"))
+}
+
+/// Refuses what a later release wrote.
+pub(crate) fn check_version(found: u64, newest: u32) -> Parsed<()> {
+    match (1..=newest.into()).contains(&found) {
+        true => Ok(()),
+        false => malformed(format!("its format version is {found}, and this release reads 1 to {newest}")),
+    }
 }

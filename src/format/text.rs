@@ -1,7 +1,10 @@
 //! Text files as people save them.
 
 use std::io;
+use std::marker::PhantomData;
 use std::path::Path;
+
+use serde::de::{DeserializeOwned, DeserializeSeed};
 
 use crate::error::{Error, IoContext, Result};
 
@@ -21,8 +24,33 @@ pub(crate) fn utf8_reader(source: impl io::Read) -> impl io::Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
+pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_yaml_with(path, PhantomData)
+}
+
 /// Parses YAML in which the language `no` is not a boolean.
-pub(crate) fn read_yaml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn read_yaml_with<T>(path: &Path, seed: impl for<'de> DeserializeSeed<'de, Value = T>) -> Result<T> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    serde_saphyr::from_str_with_options(&read_text(path)?, options).map_err(|cause| Error::file(path, cause))
+    let parsed = serde_saphyr::with_deserializer_from_str_with_options(&read_text(path)?, options, |yaml| {
+        seed.deserialize(yaml)
+    });
+    parsed.map_err(|error| {
+        let cause = match &error {
+            serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
+                format!("unknown key {field:?}{}", suggest(field, expected.iter().copied()))
+            }
+            _ => error.to_string(),
+        };
+        match error.location() {
+            Some(place) => Error::line(path, place.line(), cause.rsplit_once(" at line ").map_or(&*cause, |cut| cut.0)),
+            None => Error::file(path, cause),
+        }
+    })
+}
+
+/// `; the nearest known one is …`, or nothing if none is known.
+pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let likeness = |other: &&str| strsim::jaro_winkler(name, other);
+    let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    nearest.map(|nearest| format!("; the nearest known one is {nearest:?}")).unwrap_or_default()
 }

@@ -8,8 +8,8 @@ use std::path::Path;
 
 pub(crate) use self::read::decode;
 pub(crate) use self::write::encode;
+use super::OpenFile;
 use super::atomic::AtomicFile;
-use super::zip::OpenFile;
 use crate::error::{IoContext, Result};
 use crate::tensor::{DType, Value};
 

@@ -6,7 +6,7 @@
 mod read;
 mod write;
 
-pub(crate) use self::read::{Archive, Entry, OpenFile};
+pub(crate) use self::read::{Archive, Entry};
 pub(crate) use self::write::ZipWriter;
 
 const LOCAL_HEADER: u32 = 0x0403_4b50;

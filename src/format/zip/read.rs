@@ -1,75 +1,14 @@
 //! Reading an archive by its central directory; torch leaves the sizes in local headers zero.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use bytes::Bytes;
 
 use super::*;
-use crate::format::{Cursor, Parsed, malformed};
-use crate::tensor::Buffer;
+use crate::format::{Cursor, Parsed, Source, malformed};
 
 const END_LEN: usize = 22;
 const LOCATOR_LEN: usize = 20;
-
-/// Bytes that can be read at any offset.
-pub(crate) trait Source {
-    fn len(&self) -> u64;
-
-    /// The range is within the source.
-    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes>;
-
-    fn read(&self, offset: u64, len: u64) -> Parsed<Bytes> {
-        match offset.checked_add(len) {
-            Some(end) if end <= self.len() => self.read_within(offset, len as usize),
-            _ => malformed("the archive points past its own end"),
-        }
-    }
-}
-
-impl Source for Bytes {
-    fn len(&self) -> u64 {
-        Bytes::len(self) as u64
-    }
-
-    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
-        Ok(self.slice(offset as usize..offset as usize + len))
-    }
-}
-
-pub(crate) struct OpenFile {
-    file: File,
-    len: u64,
-}
-
-impl OpenFile {
-    pub(crate) fn open(path: &Path) -> Parsed<Self> {
-        let file = File::open(path)?;
-        Ok(Self { len: file.metadata()?.len(), file })
-    }
-
-    pub(crate) fn size(&self) -> u64 {
-        self.len
-    }
-
-    pub(crate) fn read_all(&self) -> Parsed<Bytes> {
-        self.read(0, self.len)
-    }
-}
-
-impl Source for OpenFile {
-    fn len(&self) -> u64 {
-        self.len
-    }
-
-    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
-        let mut buffer = Buffer::for_overwrite(len)?;
-        self.file.read_exact_at(&mut buffer, offset)?;
-        Ok(buffer.freeze())
-    }
-}
 
 pub(crate) struct Entry {
     pub(crate) name: Bytes,

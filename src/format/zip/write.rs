@@ -101,6 +101,7 @@ mod tests {
     use std::io::{Seek, SeekFrom};
 
     use super::*;
+    use crate::format::OpenFile;
 
     #[test]
     fn entries_past_4_gib_and_past_65535_read_back() {

@@ -1,0 +1,71 @@
+//! Kaldi's triangular mel filters, and the logarithm of what they let through.
+
+use super::fft::POWER_GAIN;
+use crate::error::{Error, Result};
+use crate::simd::{F32x8, Lanes, splat};
+
+const LOWEST_HERTZ: f32 = 20.0;
+
+#[derive(Clone)]
+pub(super) struct MelFilters {
+    /// Each filter's first bin and its weights.
+    filters: Vec<(usize, Vec<f32>)>,
+}
+
+/// In `f32` like Kaldi's, whose rounding decides the weights at a filter's edges.
+fn mel(hertz: f32) -> f32 {
+    1127.0 * (1.0 + hertz / 700.0).ln()
+}
+
+impl MelFilters {
+    pub(super) fn new(count: usize, sample_rate: u32, fft_size: usize) -> Result<Self> {
+        let refused = |cause| Error::invalid(format!("{count} mel bins are too {cause} at {sample_rate} Hz"));
+        if count < 3 {
+            return Err(refused("few"));
+        }
+        let (low, bin_width) = (mel(LOWEST_HERTZ), sample_rate as f32 / fft_size as f32);
+        let spacing = (mel(sample_rate as f32 / 2.0) - low) / (count as f32 + 1.0);
+        let bins: Vec<f32> = (0..fft_size / 2).map(|bin| mel(bin_width * bin as f32)).collect();
+        let filter = |number: usize| {
+            let [left, centre, right] = [0, 1, 2].map(|edge| low + (number + edge) as f32 * spacing);
+            let first = bins.partition_point(|&mel| mel <= left);
+            let weight = |&mel: &f32| match mel <= centre {
+                true => (mel - left) / (centre - left) / POWER_GAIN,
+                false => (right - mel) / (right - centre) / POWER_GAIN,
+            };
+            let weights: Vec<f32> = bins[first..].iter().take_while(|&&mel| mel < right).map(weight).collect();
+            if weights.is_empty() { Err(refused("many (one would cover no FFT bin)")) } else { Ok((first, weights)) }
+        };
+        Ok(Self { filters: (0..count).map(filter).collect::<Result<_>>()? })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.filters.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn log_energies(&self, s: impl Lanes, power: &[F32x8], out: &mut [F32x8]) {
+        for ((first, weights), out) in self.filters.iter().zip(&mut *out) {
+            let mut energy = splat(0.0);
+            for (&weight, &power) in weights.iter().zip(&power[*first..]) {
+                energy = s.mul_add(splat(weight), power, energy);
+            }
+            *out = energy;
+        }
+        for out in out {
+            *out = log(s, s.max(*out, splat(f32::EPSILON)));
+        }
+    }
+}
+
+/// `ln m = 2 atanh z`, with `z = (m - 1) / (m + 1)`. As `|z| < 0.172`, four terms of the series leave 3e-8.
+#[inline(always)]
+fn log(s: impl Lanes, x: F32x8) -> F32x8 {
+    let (mantissa, exponent) = s.split_exponent(x);
+    let z = s.div(s.sub(mantissa, splat(1.0)), s.add(mantissa, splat(1.0)));
+    let (square, mut series) = (s.mul(z, z), splat(2.0 / 7.0));
+    for coefficient in [2.0 / 5.0, 2.0 / 3.0, 2.0] {
+        series = s.mul_add(series, square, splat(coefficient));
+    }
+    s.mul_add(exponent, splat(std::f32::consts::LN_2), s.mul(series, z))
+}

@@ -1,0 +1,120 @@
+//! Ogg pages (RFC 3533). Unlike a player, this never looks for the next good page: any gap is an error.
+
+use std::io::{BufReader, ErrorKind, Read};
+
+use symphonia::core::checksum::Crc32;
+use symphonia::core::io::Monitor;
+
+use super::span::Span;
+use crate::format::{Cursor, Parsed, malformed};
+
+const MAGIC: &[u8] = b"OggS\0";
+const HEADER_LEN: usize = 27;
+const LAST_PAGE: u8 = 4;
+const LONGEST_PAGE: u64 = 65_307;
+/// Cover art comes as one packet.
+const LONGEST_PACKET: usize = 64 << 20;
+
+struct Page<'a> {
+    last: bool,
+    granule: i64,
+    serial: u32,
+    sequence: u32,
+    lacing: &'a [u8],
+    body: &'a [u8],
+}
+
+fn body_len(lacing: &[u8]) -> usize {
+    lacing.iter().map(|&len| usize::from(len)).sum()
+}
+
+impl<'a> Page<'a> {
+    /// `bytes` are one page exactly.
+    fn parse(bytes: &'a [u8]) -> Parsed<Self> {
+        let mut cursor = Cursor::new(bytes);
+        let (_, flags, granule) = (cursor.take(MAGIC.len())?, cursor.read::<u8>()?, cursor.read()?);
+        let ([serial, sequence, checksum], segments) = (cursor.read::<[u32; 3]>()?, cursor.read::<u8>()?);
+        let (lacing, body) = (cursor.take(segments)?, cursor.rest());
+        let mut crc = Crc32::new(0);
+        [&bytes[..22], &[0; 4], &bytes[26..]].iter().for_each(|part| crc.process_buf_bytes(part));
+        if body.len() != body_len(lacing) || crc.crc() != checksum {
+            return malformed(format!("Ogg page {sequence} is damaged"));
+        }
+        Ok(Self { last: flags & LAST_PAGE != 0, granule, serial, sequence, lacing, body })
+    }
+}
+
+/// The packets that end on one page, and the stream's position after them.
+pub(super) struct PageEnd {
+    pub(super) granule: i64,
+    pub(super) last: bool,
+}
+
+pub(super) struct Pages<'a> {
+    source: BufReader<Span<'a>>,
+    page: Vec<u8>,
+    packet: Vec<u8>,
+    /// The stream's serial number, and the next page's sequence number.
+    expected: Option<(u32, u32)>,
+}
+
+impl<'a> Pages<'a> {
+    pub(super) fn new(span: Span<'a>, buffer: usize) -> Self {
+        Self { source: BufReader::with_capacity(buffer, span), page: Vec::new(), packet: Vec::new(), expected: None }
+    }
+
+    fn fill(&mut self, more: usize) -> Parsed<()> {
+        let start = self.page.len();
+        self.page.resize(start + more, 0);
+        match self.source.read_exact(&mut self.page[start..]) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => malformed("it is cut short"),
+            result => Ok(result?),
+        }
+    }
+
+    /// Reads a page, and gives `take` each packet that ends on it.
+    pub(super) fn next(&mut self, mut take: impl FnMut(&[u8]) -> Parsed<()>) -> Parsed<PageEnd> {
+        self.page.clear();
+        self.fill(HEADER_LEN)?;
+        if !self.page.starts_with(MAGIC) {
+            return malformed("there is no Ogg page where one should start");
+        }
+        self.fill(self.page[HEADER_LEN - 1].into())?;
+        self.fill(body_len(&self.page[HEADER_LEN..]))?;
+        let page = Page::parse(&self.page)?;
+        match self.expected.replace((page.serial, page.sequence.wrapping_add(1))) {
+            Some((serial, _)) if serial != page.serial => return malformed("it holds several Ogg streams"),
+            Some((_, sequence)) if sequence != page.sequence => {
+                return malformed(format!("Ogg page {sequence} is missing"));
+            }
+            _ if self.packet.len() > LONGEST_PACKET => return malformed("an Ogg packet is over 64 MiB long"),
+            _ => {}
+        }
+        let mut body = Cursor::new(page.body);
+        for &len in page.lacing {
+            self.packet.extend_from_slice(body.take(len)?);
+            if len < u8::MAX {
+                take(&self.packet)?;
+                self.packet.clear();
+            }
+        }
+        let mut following = [0; MAGIC.len()];
+        if page.last && self.source.read_exact(&mut following).is_ok() && following == MAGIC {
+            return malformed("it holds several Ogg streams");
+        }
+        Ok(PageEnd { granule: page.granule, last: page.last })
+    }
+
+    /// The position at the end, if `span` ends with the last page of the stream that is being read.
+    pub(super) fn last_granule(&self, span: Span) -> Parsed<Option<u64>> {
+        for len in [8 << 10, LONGEST_PAGE] {
+            let tail = span.read_up_to(span.len.saturating_sub(len), len)?;
+            let mut starts = memchr::memmem::rfind_iter(&tail, MAGIC);
+            if let Some(page) = starts.find_map(|start| Page::parse(&tail[start..]).ok()) {
+                let ours = page.last && self.expected.is_some_and(|(serial, _)| serial == page.serial);
+                return Ok(page.granule.try_into().ok().filter(|_| ours));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,96 @@
+//! FLAC and MP3, through symphonia. Its readers pass over damaged frames in silence, so the result is checked here.
+
+use symphonia::core::codecs::CodecParameters;
+use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
+use symphonia::core::formats::FormatReader;
+use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
+use symphonia::default::codecs::{FlacDecoder, MpaDecoder};
+use symphonia::default::formats::{FlacReader, MpaReader};
+
+use super::Extent;
+use super::mono::Mono;
+use super::span::Span;
+use crate::format::{Cursor, Parsed, malformed};
+
+pub(super) enum Codec {
+    Flac,
+    Mp3,
+}
+
+struct Stream<'a> {
+    reader: Box<dyn FormatReader + 'a>,
+    parameters: AudioCodecParameters,
+    declared: Option<u64>,
+}
+
+fn open<'a>(codec: &Codec, span: Span<'a>) -> Parsed<Stream<'a>> {
+    // Given a source that can seek, the MP3 reader would guess a length, which could not be told from a declared one.
+    let source = MediaSourceStream::new(Box::new(ReadOnlySource::new(span)), Default::default());
+    let reader: Box<dyn FormatReader> = match codec {
+        Codec::Flac => Box::new(FlacReader::try_new(source, Default::default())?),
+        Codec::Mp3 => Box::new(MpaReader::try_new(source, Default::default())?),
+    };
+    match reader.tracks().first().map(|track| (track.codec_params.clone(), track.num_frames)) {
+        Some((Some(CodecParameters::Audio(parameters)), samples)) => {
+            Ok(Stream { reader, parameters, declared: samples.filter(|&samples| samples > 0) })
+        }
+        _ => malformed("it has no audio track"),
+    }
+}
+
+pub(super) fn declared_extent(codec: &Codec, span: Span) -> Parsed<Option<Extent>> {
+    let (rate, samples) = match codec {
+        // STREAMINFO always comes first: 20 bits of rate, 8 of format, and 36 of length.
+        Codec::Flac => {
+            let fields = u64::from_be_bytes(Cursor::new(&span.read_up_to(18, 8)?).read()?);
+            (Some((fields >> 44) as u32), Some(fields & ((1 << 36) - 1)).filter(|&samples| samples > 0))
+        }
+        Codec::Mp3 => open(codec, span).map(|stream| (stream.parameters.sample_rate, stream.declared))?,
+    };
+    Ok(rate.zip(samples).map(|(rate, samples)| Extent { rate, samples }))
+}
+
+pub(super) fn decode(codec: &Codec, span: Span, out: &mut Mono) -> Parsed<()> {
+    let span = without_end_tags(span)?;
+    let Stream { mut reader, parameters, declared } = open(codec, span)?;
+    let rate = parameters.sample_rate.unwrap_or(0);
+    out.admit(rate, declared.unwrap_or(0) as usize)?;
+    let mut decoder: Box<dyn AudioDecoder> = match codec {
+        Codec::Flac => Box::new(FlacDecoder::try_new(&parameters, &Default::default())?),
+        Codec::Mp3 => Box::new(MpaDecoder::try_new(&parameters, &Default::default())?),
+    };
+    let (mut first_packet, mut packet_bytes) = (None, 0);
+    while declared.is_none_or(|declared| out.extent().samples < declared)
+        && let Some(packet) = reader.next_packet()?
+    {
+        out.push_decoded(&decoder.decode(&packet)?)?;
+        packet_bytes += packet.data.len() as u64;
+        first_packet.get_or_insert(packet.data);
+    }
+    out.admit(rate, 0)?;
+    let found = out.extent().samples;
+    match (declared, first_packet) {
+        (Some(declared), _) if found != declared => {
+            malformed(format!("it is damaged or cut short: it declares {declared} samples and holds {found}"))
+        }
+        // With no length to go by, the frames have to account for every byte from the first of them on.
+        (None, Some(first)) if span.read_up_to(span.len - packet_bytes, first.len() as u64)? != first[..] => {
+            malformed("it is damaged or cut short: some of its bytes are part of no frame")
+        }
+        (None, None) => malformed("it has no whole frame"),
+        _ => Ok(()),
+    }
+}
+
+/// Leaves out an ID3v1 tag, and an APE tag before that.
+fn without_end_tags(mut span: Span) -> Parsed<Span> {
+    if span.len > 128 && span.read_up_to(span.len - 128, 3)? == "TAG" {
+        span.len -= 128;
+    }
+    let footer = span.read_up_to(span.len.saturating_sub(32), 32)?;
+    if let Some(fields) = footer.strip_prefix(b"APETAGEX") {
+        let [_, len, _, flags] = Cursor::new(fields).read::<[u32; 4]>()?;
+        span.len = span.len.saturating_sub(u64::from(len) + if flags >> 31 == 1 { 32 } else { 0 });
+    }
+    Ok(span)
+}

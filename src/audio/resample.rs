@@ -1,0 +1,50 @@
+//! Sample rate conversion, with rubato's FFT resampler.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use rubato::audioadapter_buffers::direct::InterleavedSlice;
+use rubato::{Fft, FixedSync, Resampler};
+
+use crate::format::{Fault, Parsed};
+
+const CHUNK: usize = 1024;
+const MOST_KEPT: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Resamplers {
+    by_rates: HashMap<(u32, u32), Fft<f32>>,
+    spare: Vec<f32>,
+}
+
+fn refused(cause: impl std::fmt::Display) -> Fault {
+    Fault::Malformed(format!("it cannot be resampled: {cause}"))
+}
+
+impl Resamplers {
+    /// Replaces `samples` with `len` samples at the rate `to`.
+    pub(super) fn convert(&mut self, samples: &mut Vec<f32>, from: u32, to: u32, len: usize) -> Parsed<()> {
+        if from == to || samples.is_empty() {
+            return Ok(());
+        }
+        if self.by_rates.len() > MOST_KEPT {
+            self.by_rates.clear();
+        }
+        let resampler = match self.by_rates.entry((from, to)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => {
+                slot.insert(Fft::new(from as usize, to as usize, CHUNK, 1, FixedSync::Both).map_err(refused)?)
+            }
+        };
+        resampler.reset();
+        let room = resampler.process_all_needed_output_len(samples.len()).max(len);
+        self.spare.clear();
+        self.spare.resize(room, 0.0);
+        let input = InterleavedSlice::new(samples, 1, samples.len()).map_err(refused)?;
+        let mut output = InterleavedSlice::new_mut(&mut self.spare, 1, room).map_err(refused)?;
+        resampler.process_all_into_buffer(&input, &mut output, samples.len(), None).map_err(refused)?;
+        self.spare.truncate(len);
+        std::mem::swap(samples, &mut self.spare);
+        Ok(())
+    }
+}

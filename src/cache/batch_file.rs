@@ -1,0 +1,133 @@
+//! One step's file: a zip whose entries `0`, `1`, … are each a tuple saved by `torch.save`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use crate::error::{Error, IoContext, Result};
+use crate::format::atomic::AtomicFile;
+use crate::format::zip::{Archive, Entry, ZipWriter};
+use crate::format::{OpenFile, Parsed, Source, malformed, torch};
+use crate::tensor::{Buffer, Value};
+
+pub(crate) const DEFAULT_RETRY: Duration = Duration::from_secs(10);
+
+pub(crate) struct BatchFile {
+    path: PathBuf,
+    archive: Archive<OpenFile>,
+}
+
+fn number(entry: &Entry) -> Option<usize> {
+    str::from_utf8(&entry.name).ok()?.parse().ok()
+}
+
+impl BatchFile {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let archive = OpenFile::open(path).and_then(Self::read_directory).map_err(|fault| fault.in_file(path))?;
+        Ok(Self { path: path.into(), archive })
+    }
+
+    fn read_directory(file: OpenFile) -> Parsed<Archive<OpenFile>> {
+        if file.len() == 0 {
+            // An I/O error, so that it is retried: this is how a file that has just been renamed can look over NFS.
+            return Err(io::Error::other("it is empty").into());
+        }
+        let mut archive = Archive::open(file)?;
+        archive.entries.sort_by_key(number);
+        match archive.entries.iter().enumerate().position(|(place, entry)| number(entry) != Some(place)) {
+            Some(_) => malformed("its entries are not named 0, 1, 2 and so on"),
+            None if archive.entries.is_empty() => malformed("it has no items"),
+            None => Ok(archive),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn items(&self) -> usize {
+        self.archive.entries.len()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.archive.source.len()
+    }
+
+    /// Reads this item's bytes and no others, and checks them.
+    pub(crate) fn item(&self, place: usize) -> Result<Vec<Value>> {
+        let values =
+            self.archive.read(&self.archive.entries[place]).and_then(torch::decode).and_then(|item| match item {
+                Value::Tuple(values) | Value::List(values) => Ok(values),
+                _ => malformed("it is not a tuple"),
+            });
+        values.map_err(|fault| fault.within(format_args!("item {place}")).in_file(&self.path))
+    }
+}
+
+/// Tries `again` for up to `patience`, while the outcome is an I/O error. A network file system can show a file
+/// that another host has just written as missing, empty or stale.
+pub(crate) fn retry<T>(patience: Duration, mut outcome: Result<T>, again: impl Fn() -> Result<T>) -> Result<T> {
+    let (start, mut pause) = (Instant::now(), Duration::ZERO);
+    while let Err(Error::Io { path, .. }) = &outcome
+        && let Some(left) = patience.checked_sub(start.elapsed()).filter(|left| !left.is_zero())
+    {
+        std::thread::sleep(pause.min(left));
+        pause = (2 * pause).clamp(Duration::from_millis(10), Duration::from_secs(1));
+        // Opening the folder makes NFS forget that the name was missing.
+        drop(path.parent().map(std::fs::read_dir));
+        outcome = again();
+    }
+    outcome
+}
+
+/// An item as it stands in a file.
+pub(crate) struct EncodedItem {
+    pub(super) bytes: Bytes,
+    pub(super) crc: u32,
+}
+
+impl EncodedItem {
+    pub(crate) fn new(values: Vec<Value>) -> Result<Self> {
+        let encoded = torch::encode(&Value::Tuple(values))?;
+        let mut buffer = Buffer::for_overwrite(encoded.len_bound())?;
+        let mut cursor = io::Cursor::new(&mut *buffer);
+        encoded.write_to(&mut cursor).map_err(Error::invalid)?;
+        let len = cursor.position() as usize;
+        Ok(Self { crc: crc32fast::hash(&buffer[..len]), bytes: buffer.freeze().slice(..len) })
+    }
+}
+
+pub(crate) struct BatchFileWriter {
+    archive: ZipWriter<BufWriter<File>>,
+    file: AtomicFile,
+}
+
+impl BatchFileWriter {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let file = AtomicFile::create(path)?;
+        // Small items are gathered into few writes; large ones pass the buffer by.
+        let out = BufWriter::with_capacity(64 << 10, file.file().try_clone().at("write", path)?);
+        Ok(Self { archive: ZipWriter::new(out), file })
+    }
+
+    pub(crate) fn add(&mut self, item: &EncodedItem) -> Result<()> {
+        self.add_bytes(&item.bytes, item.crc)
+    }
+
+    pub(super) fn add_bytes(&mut self, bytes: &[u8], crc: u32) -> Result<()> {
+        self.archive.add(&self.archive.count().to_string(), bytes, crc).at("write", self.file.path())
+    }
+
+    /// Returns the file's size.
+    pub(crate) fn commit(self) -> Result<u64> {
+        if self.archive.count() == 0 {
+            return Err(Error::invalid("a batch needs at least one item on some rank"));
+        }
+        let len = self.archive.finish().and_then(|mut out| out.flush().and_then(|()| out.stream_position()));
+        let len = len.at("write", self.file.path())?;
+        self.file.commit().map(|()| len)
+    }
+}

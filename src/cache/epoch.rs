@@ -1,0 +1,139 @@
+//! An epoch's folder, and the side file in it that AudioCraft ignores.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::comm::Progress;
+use crate::error::{Error, IoContext, Result};
+use crate::format::{atomic, check_version};
+use crate::workers::Workers;
+
+const SIDE_FILE: &str = "rankwise.json";
+const FORMAT_VERSION: u32 = 1;
+/// Syncs wait on the disk, not on a core.
+const SYNC_THREADS: usize = 8;
+
+/// What computed an epoch's batches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub(crate) fingerprint: String,
+    pub(crate) batch_ranks: usize,
+    /// The fingerprint covers it; it is here to be named in errors.
+    pub(crate) dtype: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SideFile {
+    format_version: u32,
+    /// Absent where the batches are the user's own.
+    #[serde(flatten)]
+    pub(crate) origin: Option<Origin>,
+    /// Set once the epoch is finished and on disk.
+    pub(crate) steps: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct EpochFolder {
+    pub(crate) path: PathBuf,
+}
+
+/// The names in `folder`; none if there is no such folder.
+fn names(folder: &Path) -> Result<Vec<String>> {
+    let list = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    match list.at("list", folder) {
+        Ok::<Vec<_>, _>(names) => Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect()),
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}
+
+/// The number that `name` is, if it is padded to `width` as AudioCraft pads it.
+fn padded_number(name: &str, width: usize) -> Option<u64> {
+    name.parse::<u32>().ok().filter(|number| format!("{number:0width$}") == name).map(u64::from)
+}
+
+impl EpochFolder {
+    pub(crate) fn new(cache: &Path, epoch: u64) -> Self {
+        Self { path: cache.join(format!("{epoch:05}")) }
+    }
+
+    /// The epochs that `cache` has folders for, in order.
+    pub(crate) fn epochs(cache: &Path) -> Result<BTreeSet<u64>> {
+        Ok(names(cache)?.iter().filter_map(|name| padded_number(name, 5)).collect())
+    }
+
+    pub(crate) fn batch_path(&self, step: u64) -> PathBuf {
+        self.path.join(format!("{step:06}.zip"))
+    }
+
+    /// The steps that have a file.
+    pub(crate) fn steps(&self) -> Result<BTreeSet<u64>> {
+        Ok(names(&self.path)?.iter().filter_map(|name| padded_number(name.strip_suffix(".zip")?, 6)).collect())
+    }
+
+    /// How many files the side file, or else the last file, promises.
+    pub(super) fn promised_steps(&self) -> Result<u64> {
+        match self.side_file()?.and_then(|side| side.steps) {
+            Some(steps) => Ok(steps),
+            None => Ok(self.steps()?.last().map_or(0, |last| last + 1)),
+        }
+    }
+
+    pub(crate) fn side_file(&self) -> Result<Option<SideFile>> {
+        let path = self.path.join(SIDE_FILE);
+        let text = match fs::read(&path).at("read", &path) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            text => text?,
+        };
+        let damaged = |cause| Error::file(&path, format!("it is damaged: {cause}"));
+        let fields: serde_json::Value = serde_json::from_slice(&text).map_err(damaged)?;
+        if let Some(version) = fields["format_version"].as_u64() {
+            check_version(version, FORMAT_VERSION).map_err(|fault| fault.in_file(&path))?;
+        }
+        SideFile::deserialize(fields).map(Some).map_err(damaged)
+    }
+
+    pub(crate) fn write_side_file(&self, origin: Option<&Origin>, steps: Option<u64>) -> Result<()> {
+        let side = SideFile { format_version: FORMAT_VERSION, origin: origin.cloned(), steps };
+        let text = serde_json::to_string_pretty(&side).map_err(Error::invalid)? + "\n";
+        atomic::write(&self.path.join(SIDE_FILE), text.as_bytes())
+    }
+
+    /// Empties the folder of batches, and marks it unfinished.
+    pub(crate) fn begin(&self, origin: Option<&Origin>, progress: &Progress) -> Result<()> {
+        fs::create_dir_all(&self.path).at("create", &self.path)?;
+        // Lowest first: what a kill leaves then has a gap, and is never taken for a shorter epoch.
+        let old = self.steps()?;
+        for path in old.iter().map(|&step| self.batch_path(step)) {
+            fs::remove_file(&path).at("remove", &path).and_then(|()| progress.advance(0))?;
+        }
+        self.remove_temporary_files()?;
+        if !old.is_empty() {
+            atomic::sync(&self.path)?;
+        }
+        self.write_side_file(origin, None)
+    }
+
+    /// Removes what killed writers left.
+    pub(crate) fn remove_temporary_files(&self) -> Result<()> {
+        let ours = |name: &&String| {
+            let stem = name.split_once(".zip.").and_then(|(stem, _)| padded_number(stem, 6));
+            atomic::is_temporary(name) && (stem.is_some() || name.starts_with(SIDE_FILE))
+        };
+        for path in names(&self.path)?.iter().filter(ours).map(|name| self.path.join(name)) {
+            fs::remove_file(&path).at("remove", &path)?;
+        }
+        Ok(())
+    }
+
+    /// Puts the files of `steps` on disk, and their names.
+    pub(crate) fn sync(&self, steps: impl Iterator<Item = u64>, progress: &Progress) -> Result<()> {
+        let jobs = steps.map(|step| self.batch_path(step)).map(|path| move |_: &mut ()| atomic::sync(&path));
+        let workers = Workers::new(SYNC_THREADS)?;
+        workers.in_order(4 * SYNC_THREADS, jobs).try_for_each(|synced| synced.and_then(|()| progress.advance(0)))?;
+        atomic::sync(&self.path)
+    }
+}

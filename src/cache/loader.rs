@@ -1,0 +1,189 @@
+//! Replaying a cache: each rank reads its slice of each file.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use super::batch_file::{BatchFile, DEFAULT_RETRY, retry};
+use super::column::{Column, to_columns};
+use super::epoch::EpochFolder;
+use crate::comm::Group;
+use crate::error::{Error, Result, warn};
+use crate::plan::slice;
+use crate::workers::{Pending, Workers};
+
+/// How a [`CachedBatchLoader`] reads.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CacheOptions {
+    /// Items for each rank, from the start of each file, as in AudioCraft. The default splits each whole file evenly.
+    pub batch_size: Option<usize>,
+    /// The fewest steps that an epoch may have: 1.
+    pub min_length: u64,
+    /// Reading threads. The default is this rank's cores.
+    pub threads: Option<usize>,
+    /// Batches read ahead. The default is two for each thread.
+    pub prefetch: Option<usize>,
+    /// How long to retry a file that should be there and cannot be read: 10 seconds.
+    pub retry: Duration,
+}
+
+impl Default for CacheOptions {
+    fn default() -> Self {
+        Self { batch_size: None, min_length: 1, threads: None, prefetch: None, retry: DEFAULT_RETRY }
+    }
+}
+
+/// This rank's part of one step.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CachedBatch {
+    /// What was given to [`save`](super::CachedBatchWriter::save), for this rank's items.
+    pub columns: Vec<Column>,
+    /// The step within its epoch, from 0.
+    pub step: u64,
+    /// The file had no item left for this rank, which got a copy of the first. Leave it out of losses and metrics.
+    pub is_filler: bool,
+}
+
+/// Replays what [`CachedBatchWriter`](super::CachedBatchWriter), `rankwise warm` or AudioCraft wrote, on any rank count.
+#[derive(Debug)]
+pub struct CachedBatchLoader {
+    cache: PathBuf,
+    group: Group,
+    options: CacheOptions,
+    epoch: Option<Arc<Epoch>>,
+}
+
+#[derive(Debug)]
+struct Epoch {
+    folder: EpochFolder,
+    steps: u64,
+    rank: usize,
+    ranks: usize,
+    batch_size: Option<usize>,
+    unused_items_warning: Once,
+}
+
+impl CachedBatchLoader {
+    /// A loader for the cache in `folder`. It reads nothing before [`start_epoch`](Self::start_epoch).
+    pub fn new(folder: impl Into<PathBuf>, group: &Group, options: &CacheOptions) -> Result<Self> {
+        if options.batch_size == Some(0) {
+            return Err(Error::mismatch("batch_size", "at least 1", 0));
+        }
+        Ok(Self { cache: folder.into(), group: group.clone(), options: options.clone(), epoch: None })
+    }
+
+    /// Picks the epoch. This is a collective where the group is connected: ranks agree on the length, so that they
+    /// take the same steps even while the epoch is being written.
+    pub fn start_epoch(&mut self, epoch: u64) -> Result<()> {
+        let (folder, group) = (EpochFolder::new(&self.cache, epoch), self.group.or_alone());
+        self.epoch = None;
+        let operation = format!("opening epoch {epoch} of a cache");
+        let steps = group.agree(&operation, folder.promised_steps())?;
+        let steps = group.all_gather_as(&operation, Ok(&steps))?.into_iter().fold(self.options.min_length, u64::max);
+        let (rank, ranks, batch_size) = (self.group.rank(), self.group.size(), self.options.batch_size);
+        self.epoch =
+            Some(Arc::new(Epoch { folder, steps, rank, ranks, batch_size, unused_items_warning: Once::new() }));
+        Ok(())
+    }
+
+    /// The steps in the epoch.
+    pub fn steps(&self) -> Result<u64> {
+        self.epoch().map(|epoch| epoch.steps)
+    }
+
+    /// The epoch's batches, read ahead in the background.
+    pub fn iter(&self) -> Result<CachedBatches> {
+        self.iter_from(0)
+    }
+
+    /// The epoch's batches from `step` on. Earlier files are not opened.
+    pub fn iter_from(&self, step: u64) -> Result<CachedBatches> {
+        let epoch = Arc::clone(self.epoch()?);
+        if step > epoch.steps {
+            return Err(Error::mismatch("the step to resume at", format!("at most {}", epoch.steps), step));
+        }
+        let threads = self.group.worker_threads(self.options.threads);
+        Ok(CachedBatches {
+            left: step..epoch.steps,
+            epoch,
+            workers: Workers::new(threads)?,
+            started: VecDeque::new(),
+            ahead: self.options.prefetch.unwrap_or(2 * threads),
+            retry: self.options.retry,
+        })
+    }
+
+    fn epoch(&self) -> Result<&Arc<Epoch>> {
+        self.epoch.as_ref().ok_or_else(|| Error::invalid("call start_epoch first"))
+    }
+}
+
+impl Epoch {
+    fn load(&self, step: u64) -> Result<CachedBatch> {
+        let file = BatchFile::open(&self.folder.batch_path(step))?;
+        let own = self.own_items(&file, step)?;
+        let is_filler = own.is_empty();
+        let items = if is_filler { 0..1 } else { own }.map(|place| file.item(place)).collect::<Result<_>>()?;
+        let columns = to_columns(items).map_err(|cause| Error::file(file.path(), cause))?;
+        Ok(CachedBatch { columns, step, is_filler })
+    }
+
+    fn own_items(&self, file: &BatchFile, step: u64) -> Result<Range<usize>> {
+        let (items, ranks) = (file.items(), self.ranks);
+        let Some(size) = self.batch_size else { return Ok(slice(items, self.rank, ranks)) };
+        let needed = size.saturating_mul(ranks);
+        if items > needed && self.rank == 0 {
+            let path = file.path().display();
+            let message = format!("{path} holds {items} items, and {ranks} ranks with batches of {size} use {needed}");
+            self.unused_items_warning.call_once(|| warn(message));
+        }
+        match items >= needed {
+            true => Ok(self.rank * size..(self.rank + 1) * size),
+            // An epoch's last batch is often short.
+            false if step > 0 && step + 1 == self.steps => Ok(slice(items, self.rank, ranks)),
+            false => {
+                let cause = format!("it holds {items} items, and {ranks} ranks with batches of {size} need {needed}");
+                Err(Error::file(file.path(), cause))
+            }
+        }
+    }
+}
+
+/// One epoch's batches, in order. It ends after an error. Dropping it stops its threads.
+pub struct CachedBatches {
+    epoch: Arc<Epoch>,
+    workers: Workers,
+    left: Range<u64>,
+    /// The first steps of `left`.
+    started: VecDeque<Pending<CachedBatch>>,
+    ahead: usize,
+    retry: Duration,
+}
+
+impl Iterator for CachedBatches {
+    type Item = Result<CachedBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        for step in self.left.clone().take(self.ahead.saturating_add(1)).skip(self.started.len()) {
+            let epoch = Arc::clone(&self.epoch);
+            self.started.push_back(self.workers.submit(move |()| epoch.load(step)));
+        }
+        let (step, pending) = self.left.next().zip(self.started.pop_front())?;
+        let batch = retry(self.retry, pending.wait(), || self.epoch.load(step));
+        if batch.is_err() {
+            self.left.start = self.left.end;
+        }
+        Some(batch)
+    }
+}
+
+impl fmt::Debug for CachedBatches {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("CachedBatches").field("left", &self.left).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! `rankwise doctor`: where the ranks run, and what this build can do.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::report::{Report, table};
+use crate::comm::Group;
+use crate::error::Result;
+use crate::simd::InstructionSet;
+
+#[derive(Serialize)]
+pub(super) struct Examination {
+    version: &'static str,
+    features: Vec<&'static str>,
+    transport: &'static str,
+    hosts: usize,
+    ranks: Vec<Rank>,
+    advice: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rank {
+    rank: usize,
+    host: String,
+    /// The CPUs that it may run on.
+    cores: usize,
+    host_cores: usize,
+    /// What a loader starts by default.
+    threads: usize,
+    simd: String,
+}
+
+pub(super) fn examine(group: &Group) -> Result<Examination> {
+    let place = group.placement();
+    let own = Rank {
+        rank: group.rank(),
+        host: place.host.clone(),
+        cores: place.cpus.len(),
+        host_cores: place.host_cpus,
+        threads: place.threads,
+        simd: InstructionSet::best().name().into(),
+    };
+    let (ranks, advice): (Vec<Rank>, Vec<Option<String>>) =
+        group.all_gather_as("doctor", Ok(&(own, place.binding_advice())))?.into_iter().unzip();
+    let first_advice =
+        advice.into_iter().enumerate().find_map(|(rank, advice)| Some(format!("rank {rank}: {}", advice?)));
+    let features = [("cli", true), ("hub", cfg!(feature = "hub")), ("mpi", cfg!(feature = "mpi"))];
+    Ok(Examination {
+        version: env!("CARGO_PKG_VERSION"),
+        features: features.into_iter().filter_map(|(name, built)| built.then_some(name)).collect(),
+        transport: group.transport_name(),
+        hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
+        ranks,
+        advice: first_advice.into_iter().collect(),
+    })
+}
+
+impl Report for Examination {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![
+            format!("rankwise {}, features: {}", self.version, self.features.join(", ")),
+            format!("ranks: {}, hosts: {}, transport: {}", self.ranks.len(), self.hosts, self.transport),
+            String::new(),
+        ];
+        let row = |Rank { rank, host, cores, host_cores, threads, simd }: &Rank| {
+            vec![rank.to_string(), host.clone(), format!("{cores} of {host_cores}"), threads.to_string(), simd.clone()]
+        };
+        lines.extend(table(&["rank", "host", "cores", "threads", "simd"], self.ranks.iter().map(row)));
+        lines.extend(self.advice.iter().map(|advice| format!("\n{advice}")));
+        lines
+    }
+}

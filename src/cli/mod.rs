@@ -1,0 +1,152 @@
+//! The `rankwise` command: arguments in, reports out.
+
+mod doctor;
+mod progress;
+mod report;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use self::report::Report;
+use crate::comm::{Group, run};
+use crate::speech::{Recipe, WarmOptions, inspect, warm, write_sample_corpus};
+use crate::tensor::DType;
+
+/// The data side of multi-rank training. Run it alone, or under mpirun or srun to share out the work.
+#[derive(Parser)]
+#[command(name = "rankwise", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented recipe and a small generated corpus
+    Init {
+        /// The folder to write them in
+        dir: PathBuf,
+    },
+    /// Show what a recipe keeps and drops, its steps and its padding
+    Inspect(RecipeArguments),
+    /// Compute a recipe's batches into a cache; run again, it does only what is missing
+    Warm {
+        #[command(flatten)]
+        recipe: RecipeArguments,
+        /// The cache's folder, which all ranks must share
+        #[arg(long, value_name = "DIR")]
+        cache: PathBuf,
+        /// Write epochs 1 to N
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        epochs: u32,
+        /// The type of the features
+        #[arg(long, value_enum, default_value = "f16")]
+        dtype: FeatureType,
+        /// Replace epochs that hold other batches
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Read a whole cache, and name each damaged or missing file
+    Verify {
+        /// The cache's folder
+        dir: PathBuf,
+    },
+    /// Show the ranks, their hosts and cores, and this build's features
+    Doctor,
+}
+
+#[derive(Args)]
+struct RecipeArguments {
+    /// The recipe's YAML file
+    recipe: PathBuf,
+    /// The section to use
+    #[arg(long, value_name = "S", default_value = "train_data")]
+    section: String,
+}
+
+impl RecipeArguments {
+    fn load(&self, group: &Group) -> crate::Result<Recipe> {
+        group.agree("reading the recipe", Recipe::load(&self.recipe, &self.section))
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FeatureType {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl From<FeatureType> for DType {
+    fn from(kind: FeatureType) -> Self {
+        match kind {
+            FeatureType::F32 => Self::F32,
+            FeatureType::F16 => Self::F16,
+            FeatureType::Bf16 => Self::BF16,
+        }
+    }
+}
+
+/// The command's `main`.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    run(|group| {
+        if group.rank() == 0 {
+            progress::show_on(group);
+        }
+        let outcome = arguments.execute(group);
+        if let (Err(error), true, 0) = (&outcome, arguments.json, group.rank())
+            && !error.is::<Reported>()
+        {
+            write_out(&serde_json::json!({ "error": format!("{error:#}") }).to_string())?;
+        }
+        outcome
+    })
+}
+
+/// A failure that the report has shown already.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Reported(String);
+
+impl Arguments {
+    fn execute(&self, group: &Group) -> anyhow::Result<()> {
+        match &self.command {
+            Command::Init { dir } => self.print(group, &group.on_root("init", || write_sample_corpus(dir))?),
+            Command::Inspect(recipe) => self.print(group, &inspect(&recipe.load(group)?, group)?),
+            Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
+                let options =
+                    WarmOptions { cache, epochs: (*epochs).into(), dtype: (*dtype).into(), overwrite: *overwrite };
+                self.print(group, &warm(&recipe.load(group)?, group, &options)?)
+            }
+            Command::Verify { dir } => self.print(group, &crate::cache::verify(dir, group)?),
+            Command::Doctor => self.print(group, &doctor::examine(group)?),
+        }
+    }
+
+    fn print(&self, group: &Group, report: &impl Report) -> anyhow::Result<()> {
+        if group.rank() == 0 {
+            write_out(&if self.json { serde_json::to_string_pretty(report)? } else { report.lines().join("\n") })?;
+        }
+        // A rank that failed before rank 0 had printed could end the job under it.
+        group.barrier_as("printing the report")?;
+        match report.failure() {
+            Some(failure) => bail!(Reported(failure)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn write_out(text: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()), // as under `head`
+        result => result.context("cannot print the result"),
+    }
+}

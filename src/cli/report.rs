@@ -1,0 +1,133 @@
+//! Each command's result as text.
+
+use indicatif::DecimalBytes;
+use serde::Serialize;
+
+use crate::cache::Verification;
+use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming};
+
+pub(super) trait Report: Serialize {
+    fn lines(&self) -> Vec<String>;
+
+    /// Why the command should fail, though it has a result to show.
+    fn failure(&self) -> Option<String> {
+        None
+    }
+}
+
+/// The first column is aligned left, and the others right.
+pub(super) fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+    let rows: Vec<Vec<String>> =
+        std::iter::once(header.iter().map(|&name| name.into()).collect()).chain(rows).collect();
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..header.len()).map(widest).collect();
+    let cell = |(column, (text, &width)): (usize, (&String, &usize))| match column {
+        0 => format!("{text:<width$}"),
+        _ => format!("  {text:>width$}"),
+    };
+    rows.iter().map(|row| row.iter().zip(&widths).enumerate().map(cell).collect()).collect()
+}
+
+impl Report for SampleCorpus {
+    fn lines(&self) -> Vec<String> {
+        let recipe = self.recipe.display();
+        vec![
+            format!("wrote {recipe} and {} clips, {:.0} s in all", self.rows, self.audio_seconds),
+            format!("next: rankwise inspect {recipe}"),
+        ]
+    }
+}
+
+fn reasons(counts: &RowCounts) -> [(&'static str, u64); 9] {
+    [
+        ("audio too short", counts.audio_too_short),
+        ("audio too long", counts.audio_too_long),
+        ("text too long", counts.text_too_long),
+        ("units too long", counts.units_too_long),
+        ("bad cells", counts.bad_cells),
+        ("bad language", counts.bad_language),
+        ("bad text", counts.bad_text),
+        ("bad units", counts.bad_units),
+        ("bad audio", counts.bad_audio),
+    ]
+}
+
+impl Report for Inspection {
+    fn lines(&self) -> Vec<String> {
+        let totals = reasons(&self.total.counts);
+        let occurring: Vec<usize> = (0..totals.len()).filter(|&reason| totals[reason].1 > 0).collect();
+        let mut header = vec!["manifest", "rows", "kept", "hours kept"];
+        header.extend(occurring.iter().map(|&reason| totals[reason].0));
+        let mut lines = table(
+            &header,
+            self.manifests.iter().chain([&self.total]).map(|report| {
+                let dropped = occurring.iter().map(|&reason| reasons(&report.counts)[reason].1.to_string());
+                let (rows, kept) = (report.rows.to_string(), report.counts.kept.to_string());
+                [report.name.clone(), rows, kept, format!("{:.3}", report.hours_kept)]
+                    .into_iter()
+                    .chain(dropped)
+                    .collect()
+            }),
+        );
+        let Self { steps, rows_per_epoch, batch_ranks, .. } = self;
+        let units = self.unit_padding.map_or(String::new(), |share| format!(", units {:.1}%", 100.0 * share));
+        lines.extend([
+            format!("\nepoch 1: {steps} steps, {rows_per_epoch} rows, batch_ranks {batch_ranks}"),
+            format!(
+                "padding: audio {:.1}%, text {:.1}%{units}\n",
+                100.0 * self.audio_padding,
+                100.0 * self.text_padding
+            ),
+        ]);
+        let tallest = self.histogram.iter().map(|bin| bin.rows).fold(1, u64::max);
+        lines.extend(self.histogram.iter().map(|bin| {
+            let bar = "#".repeat((40 * bin.rows).div_ceil(tallest) as usize);
+            format!("up to {:>6.2} s {bar:40} {}", bin.up_to_seconds, bin.rows)
+        }));
+        if !self.bad_rows.is_empty() {
+            lines.push(format!("\nbad rows ({} of {} shown):", self.bad_rows.len(), self.total.counts.bad()));
+            lines.extend(self.bad_rows.iter().cloned());
+        }
+        lines
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.refusal.as_ref().map(ToString::to_string)
+    }
+}
+
+impl Report for Warming {
+    fn lines(&self) -> Vec<String> {
+        let Self { epochs, batch_ranks, steps, steps_written, rows, failed_rows, audio_hours, bytes, seconds } = *self;
+        let kept = steps - steps_written;
+        let mut lines = vec![format!(
+            "epochs 1 to {epochs}, batch_ranks {batch_ranks}: {steps_written} steps written, {kept} kept"
+        )];
+        if steps_written > 0 {
+            lines.push(format!(
+                "{rows} rows ({failed_rows} failed), {audio_hours:.2} hours, {} in {seconds:.2} s: {:.0}× real time",
+                DecimalBytes(bytes),
+                audio_hours * 3600.0 / seconds,
+            ));
+        }
+        lines
+    }
+}
+
+impl Report for Verification {
+    fn lines(&self) -> Vec<String> {
+        let Self { epochs, files, items, bytes, seconds, .. } = *self;
+        let mut lines = self.problems.clone();
+        lines.extend(self.unfinished_epochs.iter().map(|epoch| format!("epoch {epoch} is unfinished")));
+        lines.push(format!(
+            "read {items} items in {files} files of {epochs} epochs, {} in {seconds:.2} s: {}/s",
+            DecimalBytes(bytes),
+            DecimalBytes((bytes as f64 / seconds) as u64),
+        ));
+        lines
+    }
+
+    fn failure(&self) -> Option<String> {
+        (!self.problems.is_empty()).then(|| format!("damaged or missing files and items: {}", self.problems.len()))
+    }
+}

@@ -1,0 +1,97 @@
+//! Reading at an offset, from memory or from a file.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::{Parsed, malformed};
+use crate::tensor::Buffer;
+
+/// Bytes that can be read at any offset.
+pub(crate) trait Source {
+    fn len(&self) -> u64;
+
+    /// The range is within the source.
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes>;
+
+    fn read(&self, offset: u64, len: u64) -> Parsed<Bytes> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len() => self.read_within(offset, len as usize),
+            _ => malformed("it points past its own end"),
+        }
+    }
+}
+
+impl Source for Bytes {
+    fn len(&self) -> u64 {
+        Bytes::len(self) as u64
+    }
+
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
+        Ok(self.slice(offset as usize..offset as usize + len))
+    }
+}
+
+pub(crate) struct OpenFile {
+    file: File,
+    len: u64,
+}
+
+impl OpenFile {
+    pub(crate) fn open(path: &Path) -> Parsed<Self> {
+        let file = File::open(path)?;
+        Ok(Self { len: file.metadata()?.len(), file })
+    }
+
+    pub(crate) fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+
+    pub(crate) fn read_all(&self) -> Parsed<Bytes> {
+        self.read(0, self.len)
+    }
+}
+
+impl Source for OpenFile {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
+        let mut buffer = Buffer::for_overwrite(len)?;
+        self.read_into(offset, &mut buffer)?;
+        Ok(buffer.freeze())
+    }
+}
+
+/// The few files that one thread used last. Rows come from the same archives again and again, and on a network
+/// file system opening costs more than reading.
+#[derive(Default)]
+pub(crate) struct OpenFiles {
+    /// Oldest first.
+    files: Vec<(PathBuf, OpenFile)>,
+}
+
+impl OpenFiles {
+    /// Sixty threads with two such sets each stay under the usual limit of 1,024 descriptors.
+    const MOST: usize = 8;
+
+    pub(crate) fn open(&mut self, path: &Path) -> Parsed<&OpenFile> {
+        let entry = match self.files.iter().position(|(known, _)| known.as_os_str() == path.as_os_str()) {
+            Some(place) => self.files.remove(place),
+            None => (path.into(), OpenFile::open(path)?),
+        };
+        if self.files.len() == Self::MOST {
+            self.files.remove(0);
+        }
+        self.files.push(entry);
+        Ok(&self.files[self.files.len() - 1].1)
+    }
+
+    pub(crate) fn close(&mut self, path: &Path) {
+        self.files.retain(|(known, _)| known != path);
+    }
+}

@@ -1,0 +1,5 @@
+//! The `rankwise` command.
+
+fn main() -> std::process::ExitCode {
+    rankwise::cli::main()
+}

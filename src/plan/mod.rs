@@ -1,0 +1,64 @@
+//! What each step holds: a pure function of row lengths, settings, seed and epoch.
+//!
+//! The planner does no I/O, knows nothing of speech, and never sees the real rank count. It streams, so its memory
+//! is the shuffle windows and the open buckets.
+
+mod batch;
+mod mix;
+mod order;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::batch::Batches;
+pub(crate) use self::batch::Batching;
+pub(crate) use self::mix::{Mixing, quotas};
+use self::order::Shuffle;
+
+/// Part of every fingerprint. Raise it with any change to which rows a step holds.
+pub(crate) const VERSION: u32 = 1;
+
+/// Rows are ordered by source, and then by place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RowRef {
+    pub(crate) source: u32,
+    pub(crate) row: u32,
+}
+
+/// All that the planner knows of the data.
+pub(crate) trait Lengths: Send + Sync {
+    /// The rows of each source, those left out included.
+    fn rows(&self) -> Vec<u32>;
+
+    /// The length that the row is batched by, or `None` if it is left out.
+    fn length(&self, row: RowRef) -> Option<u32>;
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Planner {
+    pub(crate) seed: u64,
+    /// `None` keeps the order, and 0 shuffles whole sources.
+    pub(crate) shuffle_window: Option<usize>,
+    pub(crate) mixing: Mixing,
+    pub(crate) batching: Batching,
+}
+
+/// The steps of an epoch, each a global batch.
+pub(crate) type Steps = Box<dyn Iterator<Item = Vec<RowRef>> + Send + Sync>;
+
+impl Planner {
+    pub(crate) fn steps(&self, lengths: Arc<dyn Lengths>, epoch: u64, batch_ranks: usize) -> Steps {
+        let rows = self.mixing.rows(lengths, Shuffle { seed: self.seed, window: self.shuffle_window }, epoch);
+        Box::new(Batches::new(rows, self.batching, batch_ranks))
+    }
+}
+
+/// Part `part` of `len` things in `parts` contiguous parts that differ by at most one; the first is never empty.
+pub(crate) fn slice(len: usize, part: usize, parts: usize) -> Range<usize> {
+    let edge = |part: usize| (len as u128 * part as u128).div_ceil(parts as u128) as usize;
+    edge(part)..edge(part + 1)
+}

@@ -1,0 +1,106 @@
+//! Which rows are kept, and why the others are not.
+
+use serde::Serialize;
+
+use super::Recipe;
+use super::index::Record;
+use super::rows::Defect;
+use crate::audio::Fbank;
+
+const FRAMES_PER_SECOND: f64 = 100.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Verdict {
+    Kept,
+    AudioTooShort,
+    AudioTooLong,
+    TextTooLong,
+    UnitsTooLong,
+    Bad(Defect),
+}
+
+/// How many rows are used, and why the others are not. A row counts once, under the first reason that applies.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RowCounts {
+    /// Rows that are used.
+    pub kept: u64,
+    /// Rows whose fields cannot be told apart or read.
+    pub bad_cells: u64,
+    /// Rows whose language a vocabulary lacks.
+    pub bad_language: u64,
+    /// Rows whose text cannot be tokenised.
+    pub bad_text: u64,
+    /// Rows with a unit outside the vocabulary.
+    pub bad_units: u64,
+    /// Rows whose audio is missing or damaged.
+    pub bad_audio: u64,
+    /// Clips of less than one frame.
+    pub audio_too_short: u64,
+    /// Clips over `max_seconds_per_input_audio`.
+    pub audio_too_long: u64,
+    /// Texts over `max_tgt_text_tokens_per_sample`.
+    pub text_too_long: u64,
+    /// Unit sequences over `max_units_per_sample`.
+    pub units_too_long: u64,
+}
+
+impl RowCounts {
+    /// All the bad rows, which are those that `on_bad_row` concerns.
+    pub fn bad(&self) -> u64 {
+        self.bad_cells + self.bad_language + self.bad_text + self.bad_units + self.bad_audio
+    }
+
+    /// All rows.
+    pub fn total(&self) -> u64 {
+        self.kept + self.bad() + self.audio_too_short + self.audio_too_long + self.text_too_long + self.units_too_long
+    }
+
+    pub(super) fn count(&mut self, verdict: Verdict) {
+        *match verdict {
+            Verdict::Kept => &mut self.kept,
+            Verdict::Bad(Defect::Cells) => &mut self.bad_cells,
+            Verdict::Bad(Defect::Language) => &mut self.bad_language,
+            Verdict::Bad(Defect::Text) => &mut self.bad_text,
+            Verdict::Bad(Defect::Units) => &mut self.bad_units,
+            Verdict::Bad(Defect::Audio) => &mut self.bad_audio,
+            Verdict::AudioTooShort => &mut self.audio_too_short,
+            Verdict::AudioTooLong => &mut self.audio_too_long,
+            Verdict::TextTooLong => &mut self.text_too_long,
+            Verdict::UnitsTooLong => &mut self.units_too_long,
+        } += 1;
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Limits {
+    least_samples: u64,
+    pub(super) most_samples: u64,
+    most_text: u32,
+    most_units: u32,
+}
+
+impl Limits {
+    pub(super) fn new(recipe: &Recipe, fbank: &Fbank) -> Self {
+        // A clip lasts 10 ms a frame, as upstream counts it at 16 kHz; so 15.01 s of samples pass a limit of 15.
+        let seconds = recipe.max_seconds_per_input_audio.unwrap_or(f64::INFINITY);
+        let most_frames = (seconds * FRAMES_PER_SECOND + 1e-6) as u32;
+        Self {
+            least_samples: fbank.least_samples(1),
+            most_samples: fbank.least_samples(u64::from(most_frames) + 1) - 1,
+            most_text: recipe.max_tgt_text_tokens_per_sample.unwrap_or(u32::MAX),
+            most_units: recipe.max_units_per_sample.unwrap_or(u32::MAX),
+        }
+    }
+
+    pub(super) fn judge(&self, record: &Record) -> Verdict {
+        match record.defect() {
+            Some(defect) => Verdict::Bad(defect),
+            None if u64::from(record.samples) < self.least_samples => Verdict::AudioTooShort,
+            None if u64::from(record.samples) > self.most_samples => Verdict::AudioTooLong,
+            None if record.text > self.most_text => Verdict::TextTooLong,
+            None if record.units > self.most_units => Verdict::UnitsTooLong,
+            None => Verdict::Kept,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Measuring every row, shared out among ranks and threads.
+//!
+//! The manifests' chunks are dealt out in rounds. After each, the ranks pool their records, and the lowest rank of
+//! each distinct index folder appends them to its files; so node-local folders each get the whole index.
+
+use std::sync::Arc;
+
+use super::Sources;
+use super::file::IndexWriter;
+use super::record::Record;
+use crate::comm::{Group, Status};
+use crate::error::{Error, Result};
+use crate::format::{Cursor, Parsed};
+use crate::speech::rows::Scratch;
+use crate::workers::Workers;
+
+/// Chunks in a round, which bounds the records in memory.
+const LEAST_ROUND: usize = 1024;
+const ROUND_PER_RANK: usize = 16;
+
+/// A manifest's place in the list, and a chunk's number.
+type Task = (usize, u64);
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct ChunkSummary {
+    bytes: u32,
+    crc: u32,
+    lines: u32,
+    rows: u32,
+}
+
+/// A summary and then the records, whose lines count from the chunk's start.
+fn measure_chunk(sources: &Sources, (source, number): Task, scratch: &mut Scratch) -> Result<Vec<u8>> {
+    let manifest = &sources.manifests[source];
+    let (chunk, mut records, mut lines) = (manifest.read_chunk(number)?, Vec::new(), 0);
+    for (offset, text) in chunk.lines() {
+        lines += 1;
+        if manifest.is_row(offset, text) {
+            let outcome = sources.reader.measure(&manifest.columns, text, scratch).map_err(|(defect, _)| defect);
+            records.push(Record::new(offset, lines, text, outcome));
+        }
+    }
+    let own = chunk.own_bytes();
+    let summary =
+        ChunkSummary { bytes: own.len() as u32, crc: crc32fast::hash(own), lines, rows: records.len() as u32 };
+    Ok([bytemuck::bytes_of(&summary), bytemuck::cast_slice(&records)].concat())
+}
+
+fn read_chunk(part: &mut Cursor) -> Parsed<(ChunkSummary, Vec<Record>)> {
+    let summary: ChunkSummary = part.read()?;
+    Ok((summary, bytemuck::pod_collect_to_vec(part.take(summary.rows as usize * size_of::<Record>())?)))
+}
+
+/// The index that is being written.
+struct Growing {
+    writer: IndexWriter,
+    manifest_crc: crc32fast::Hasher,
+    lines: u32,
+}
+
+fn append(sources: &Sources, round: &[Task], parts: &[Vec<u8>], growing: &mut Option<Growing>) -> Result<()> {
+    let mut parts: Vec<Cursor> = parts.iter().map(|part| Cursor::new(part)).collect();
+    for (&(source, number), rank) in round.iter().zip((0..parts.len()).cycle()) {
+        let manifest = &sources.manifests[source];
+        let mut index = match growing.take() {
+            Some(index) => index,
+            None => {
+                let writer = IndexWriter::create(&sources.index_paths[source], manifest)?;
+                Growing { writer, manifest_crc: crc32fast::Hasher::new(), lines: 0 }
+            }
+        };
+        let (summary, mut records) = read_chunk(&mut parts[rank]).map_err(Error::invalid)?;
+        let too_long = || Error::file(&manifest.path, "it has 2^32 lines or more; split it");
+        let lines_before = index.lines;
+        index.lines = lines_before.checked_add(summary.lines).ok_or_else(too_long)?;
+        records.iter_mut().for_each(|record| record.line += lines_before);
+        index.writer.append(&records)?;
+        index.manifest_crc.combine(&crc32fast::Hasher::new_with_initial_len(summary.crc, summary.bytes.into()));
+        if number + 1 == manifest.chunks() {
+            index.writer.finish(index.manifest_crc.finalize())?;
+        } else {
+            *growing = Some(index);
+        }
+    }
+    Ok(())
+}
+
+/// Builds the indexes of the manifests at the places `stale`. Every rank has the same list, and the same sizes.
+pub(super) fn build(sources: &Arc<Sources>, stale: &[usize], group: &Group, threads: usize) -> Result<()> {
+    const TASK: &str = "indexing";
+    let writes = group.folder_owner(&sources.index_dir)? == group.rank();
+    let chunks = |&source: &usize| (0..sources.manifests[source].chunks()).map(move |number| (source, number));
+    let tasks: Vec<Task> = stale.iter().flat_map(chunks).collect();
+    let (mut status, mut growing) = (Status::new(TASK, tasks.len() as u64), None);
+    for round in tasks.chunks(LEAST_ROUND.max(ROUND_PER_RANK * group.size())) {
+        let own: Vec<Task> = round.iter().copied().skip(group.rank()).step_by(group.size()).collect();
+        let shared = Arc::clone(sources);
+        let own = group.supervise(status, move |progress| {
+            let jobs = own.into_iter().map(|task| {
+                let sources = Arc::clone(&shared);
+                move |scratch: &mut Scratch| measure_chunk(&sources, task, scratch)
+            });
+            let (workers, mut records) = (Workers::new(threads)?, Vec::new());
+            for chunk in workers.in_order(4 * threads, jobs) {
+                records.extend(chunk?);
+                progress.advance(1)?;
+            }
+            Ok(records)
+        })?;
+        let parts = group.all_gather_bytes(&own)?;
+        group.agree(TASK, if writes { append(sources, round, &parts, &mut growing) } else { Ok(()) })?;
+        status.done += round.len() as u64;
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Manifests: which there are, and their lines.
+
+mod columns;
+mod list;
+mod transcode;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub(super) use self::columns::{Cells, Columns};
+pub(super) use self::list::{Listed, list_manifests};
+use crate::comm::Progress;
+use crate::error::{Error, IoContext, Result};
+use crate::format::{OpenFile, Parsed, Source, malformed};
+
+/// Rows are indexed in chunks of this many bytes: a line belongs to the chunk that it starts in.
+pub(super) const CHUNK: u64 = 64 << 10;
+pub(super) const LONGEST_LINE: usize = (1 << 24) - 1;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Changes whenever a file does, and sometimes when it does not.
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Stamp {
+    pub(super) len: u64,
+    times: [i64; 4],
+}
+
+impl Stamp {
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        let file = std::fs::metadata(path).at("read", path)?;
+        Ok(Self { len: file.len(), times: [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()] })
+    }
+}
+
+pub(super) struct Manifest {
+    /// As the recipe lists it.
+    pub(super) name: String,
+    pub(super) path: PathBuf,
+    /// The file that offsets refer to: `path`, or its plain copy.
+    pub(super) text_path: PathBuf,
+    pub(super) stamp: Stamp,
+    pub(super) columns: Columns,
+    pub(super) header: Vec<u8>,
+    header_offset: u64,
+}
+
+/// The lines that start in one chunk.
+pub(super) struct Chunk {
+    /// From the chunk's start to the end of its last line.
+    bytes: Vec<u8>,
+    offset: u64,
+    /// The part of `bytes` that is the chunk itself.
+    len: usize,
+    /// Where in `bytes` the first line starts.
+    first: usize,
+}
+
+impl Chunk {
+    fn read(file: &OpenFile, number: u64) -> Parsed<Self> {
+        let offset = number * CHUNK;
+        let read = |offset: u64, len: u64| file.read(offset, len.min(file.len().saturating_sub(offset)));
+        let mut bytes = read(offset, CHUNK)?.to_vec();
+        let len = bytes.len();
+        let first = match offset {
+            0 if bytes.starts_with(BYTE_ORDER_MARK) => BYTE_ORDER_MARK.len(),
+            _ if offset == 0 || read(offset - 1, 1)? == "\n" => 0,
+            _ => memchr::memchr(b'\n', &bytes).map_or(len, |end| end + 1),
+        };
+        let last_start = memchr::memrchr(b'\n', &bytes).map_or(0, |end| end + 1);
+        while first < len && !bytes.ends_with(b"\n") && offset + (bytes.len() as u64) < file.len() {
+            let more = read(offset + bytes.len() as u64, 4096.max((bytes.len() - len) as u64))?;
+            bytes.extend_from_slice(&more[..memchr::memchr(b'\n', &more).map_or(more.len(), |end| end + 1)]);
+            if bytes.len() - last_start > LONGEST_LINE {
+                return malformed(format!("the line at byte {} is over 16 MiB long", offset + last_start as u64));
+            }
+        }
+        Ok(Self { bytes, offset, len, first })
+    }
+
+    pub(super) fn own_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    /// Each line's offset in the file, and its text without the line end.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut start = self.first;
+        std::iter::from_fn(move || {
+            let rest = self.bytes.get(start..).filter(|_| start < self.len)?;
+            let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
+            let offset = self.offset + start as u64;
+            start += line.len() + 1;
+            Some((offset, line.strip_suffix(b"\r").unwrap_or(line)))
+        })
+    }
+}
+
+impl Manifest {
+    pub(super) fn open((name, path): Listed, with_units: bool, index_dir: &Path, progress: &Progress) -> Result<Self> {
+        let path = std::path::absolute(&path).at("read", &path)?;
+        let text_path = transcode::plain_text(&path, index_dir, progress)?;
+        let (stamp, mut line) = (Stamp::of(&text_path)?, 0);
+        let file = OpenFile::open(&text_path).map_err(|fault| fault.in_file(&path))?;
+        for number in 0..stamp.len.div_ceil(CHUNK) {
+            for (header_offset, header) in Chunk::read(&file, number).map_err(|fault| fault.in_file(&path))?.lines() {
+                line += 1;
+                if !header.trim_ascii().is_empty() {
+                    let columns =
+                        Columns::from_header(header, with_units).map_err(|cause| Error::line(&path, line, cause))?;
+                    return Ok(Self { name, path, text_path, stamp, columns, header: header.into(), header_offset });
+                }
+            }
+        }
+        Err(Error::file(&path, "it is empty; a manifest starts with a line of column names"))
+    }
+
+    pub(super) fn chunks(&self) -> u64 {
+        self.stamp.len.div_ceil(CHUNK)
+    }
+
+    pub(super) fn read_chunk(&self, number: u64) -> Result<Chunk> {
+        OpenFile::open(&self.text_path)
+            .and_then(|file| Chunk::read(&file, number))
+            .map_err(|fault| fault.in_file(&self.path))
+    }
+
+    /// Whether this line is a row: neither blank nor the header.
+    pub(super) fn is_row(&self, offset: u64, line: &[u8]) -> bool {
+        offset > self.header_offset && !line.trim_ascii().is_empty()
+    }
+}

@@ -1,0 +1,47 @@
+//! Where a loader stands, in a form that holds on any rank count.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::format::check_version;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// A [`SpeechLoader`](super::SpeechLoader)'s cursor and fingerprint. It is the same on every rank; store it with
+/// any serde format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LoaderState {
+    format_version: u32,
+    /// The epoch, from 1.
+    pub epoch: u64,
+    /// The steps of it that have been delivered.
+    pub step: u64,
+    /// The rank count that its batch sizes are stated for.
+    pub batch_ranks: usize,
+    fingerprint: String,
+}
+
+impl LoaderState {
+    pub(super) fn new(epoch: u64, step: u64, batch_ranks: usize, fingerprint: &str) -> Self {
+        Self { format_version: FORMAT_VERSION, epoch, step, batch_ranks, fingerprint: fingerprint.into() }
+    }
+
+    pub(super) fn check(&self, fingerprint: &str) -> Result<()> {
+        check_version(self.format_version.into(), FORMAT_VERSION)
+            .map_err(|cause| Error::invalid(format!("the loader's state: {cause}")))?;
+        if self.epoch == 0 || self.batch_ranks == 0 {
+            return Err(Error::invalid("the loader's state is damaged: its epoch or batch_ranks is 0"));
+        }
+        let changed = match self.fingerprint.split('-').next() == fingerprint.split('-').next() {
+            _ if self.fingerprint == fingerprint => return Ok(()),
+            true => "the keys for order, filters or batching",
+            false => "the manifests or their rows' lengths",
+        };
+        Err(Error::mismatch(
+            format!("{changed} have changed since the state was saved"),
+            &self.fingerprint,
+            fingerprint,
+        ))
+    }
+}

@@ -1,0 +1,222 @@
+//! Writing a recipe's batches to a cache.
+//!
+//! A file is a whole step, so the ranks share out steps, not rows, and no feature crosses the network. What a file
+//! holds never depends on who wrote it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::bad_rows::BadRows;
+use super::dataset::Dataset;
+use super::item::Loaded;
+use super::recipe::Recipe;
+use super::replay::{Holding, read_items, stale, survey};
+use super::rows::Scratch;
+use crate::cache::{BatchFileWriter, EncodedItem, EpochFolder, Origin};
+use crate::comm::{Group, Progress, Status};
+use crate::error::{Error, Result, warn};
+use crate::format::FileLock;
+use crate::plan::RowRef;
+use crate::tensor::DType;
+use crate::workers::Workers;
+
+const TASK: &str = "preparing a cache";
+
+pub(crate) struct WarmOptions<'a> {
+    pub(crate) cache: &'a Path,
+    pub(crate) epochs: u64,
+    pub(crate) dtype: DType,
+    /// Whether epochs that hold other batches are replaced.
+    pub(crate) overwrite: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Warming {
+    pub(crate) epochs: u64,
+    pub(crate) batch_ranks: usize,
+    pub(crate) steps: u64,
+    /// The other steps' files were there. The counts below are of these.
+    pub(crate) steps_written: u64,
+    pub(crate) rows: u64,
+    pub(crate) failed_rows: u64,
+    pub(crate) audio_hours: f64,
+    pub(crate) bytes: u64,
+    pub(crate) seconds: f64,
+}
+
+pub(crate) fn warm(recipe: &Recipe, group: &Group, options: &WarmOptions) -> Result<Warming> {
+    let (start, cache) = (Instant::now(), options.cache);
+    group.expect_same(
+        "the options of warm",
+        format_args!("{} epochs, overwrite {}", options.epochs, options.overwrite),
+    )?;
+    let dataset = Dataset::open(recipe, group, options.dtype)?;
+    let mut bad_rows = group.agree(TASK, BadRows::new(&dataset, group.rank() == 0))?;
+    group.expect_shared_folder(cache)?;
+    let busy = || Error::file(cache, "another job is warming this cache");
+    let lock = (group.rank() == 0).then(|| FileLock::try_take(cache)?.ok_or_else(busy));
+    let _lock = group.agree(TASK, lock.transpose())?;
+    let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(&dataset, group.size(), options))?);
+
+    let mut total = Warming { epochs: options.epochs, batch_ranks: origin.batch_ranks, ..Default::default() };
+    for epoch in 1..=options.epochs {
+        let job = EpochJob {
+            dataset: Arc::clone(&dataset),
+            folder: EpochFolder::new(cache, epoch),
+            origin: origin.clone(),
+            epoch,
+        };
+        bad_rows = Arc::new(job).run(group, bad_rows, &mut total)?;
+    }
+    if let (0, Some(leftover)) =
+        (group.rank(), survey(cache, &dataset).ok().and_then(|(_, stale)| stale.into_iter().next()))
+    {
+        warn(leftover);
+    }
+    Ok(Warming { seconds: start.elapsed().as_secs_f64(), ..total })
+}
+
+/// Also refuses stale epochs, before anything is written.
+fn choose_batch_ranks(dataset: &Dataset, ranks: usize, options: &WarmOptions) -> Result<usize> {
+    let batch_ranks = dataset.recipe.batch_ranks.or(survey(options.cache, dataset)?.0).unwrap_or(ranks);
+    for &epoch in EpochFolder::epochs(options.cache)?.range(1..=options.epochs).filter(|_| !options.overwrite) {
+        let folder = EpochFolder::new(options.cache, epoch);
+        if let Holding::Stale(reason) = Holding::exactly(&folder, &dataset.origin(batch_ranks))? {
+            return Err(stale(&folder, &reason));
+        }
+    }
+    Ok(batch_ranks)
+}
+
+/// What an epoch's folder has already.
+#[derive(Clone, Serialize, Deserialize)]
+struct Found {
+    present: BTreeSet<u64>,
+    finished: bool,
+    steps: u64,
+}
+
+struct EpochJob {
+    dataset: Arc<Dataset>,
+    folder: EpochFolder,
+    origin: Origin,
+    epoch: u64,
+}
+
+impl EpochJob {
+    fn run(self: Arc<Self>, group: &Group, mut bad_rows: BadRows, total: &mut Warming) -> Result<BadRows> {
+        let (rank, ranks, job) = (group.rank(), group.size(), Arc::clone(&self));
+        let found = group
+            .supervise(Status::new(TASK, 0), move |progress| (rank == 0).then(|| job.prepare(progress)).transpose())?;
+        let Some(found) = group.broadcast(found, 0)? else { return Ok(bad_rows) };
+        total.steps += found.steps;
+        // The files of an unfinished epoch may never have reached the disk, so they are read before they are kept.
+        let (steps, finished) = (found.steps, found.finished);
+        let to_do: Vec<u64> = (0..steps).filter(|step| !(finished && found.present.contains(step))).collect();
+        let own: BTreeSet<u64> = to_do.iter().copied().skip(rank).step_by(ranks).collect();
+        let (task, job) = (format!("epoch {}", self.epoch), Arc::clone(&self));
+        let (written, mut bad_rows) = group.supervise(Status::new(&task, to_do.len() as u64), move |progress| {
+            let missing = job.without_sound_files(&own, &found.present, progress)?;
+            let written = job.write(&missing, &mut bad_rows, progress)?;
+            job.folder.sync(own.into_iter(), progress)?;
+            Ok((written, bad_rows))
+        })?;
+
+        let own = (written, bad_rows.failed().collect::<Vec<_>>(), bad_rows.first_failure());
+        for (written, failed, first) in group.all_gather(&own)? {
+            bad_rows.merge(failed, first);
+            total.steps_written += written.steps_written;
+            total.rows += written.rows;
+            total.failed_rows += written.failed_rows;
+            total.audio_hours += written.audio_hours;
+            total.bytes += written.bytes;
+        }
+        group.agree(&task, bad_rows.check())?;
+        if !finished {
+            group.on_root("finishing an epoch", || self.folder.write_side_file(Some(&self.origin), Some(steps)))?;
+        }
+        Ok(bad_rows)
+    }
+
+    /// Anything but this recipe's own files is cleared; by now that is known to be allowed.
+    fn prepare(&self, progress: &Progress) -> Result<Found> {
+        let steps = match Holding::exactly(&self.folder, &self.origin) {
+            Ok(Holding::Ours { steps, .. }) => self.folder.remove_temporary_files().map(|()| steps)?,
+            Err(error @ Error::Io { .. }) => return Err(error),
+            _ => self.folder.begin(Some(&self.origin), progress).map(|()| None)?,
+        };
+        let planned = self.plan().count() as u64;
+        Ok(Found { present: self.folder.steps()?, finished: steps == Some(planned), steps: planned })
+    }
+
+    fn plan(&self) -> impl Iterator<Item = (u64, Vec<RowRef>)> {
+        (0..).zip(self.dataset.steps(self.epoch, self.origin.batch_ranks))
+    }
+
+    /// Those of `steps` whose file is missing or damaged, or holds a failed row, which gets another try.
+    fn without_sound_files(
+        &self,
+        steps: &BTreeSet<u64>,
+        present: &BTreeSet<u64>,
+        progress: &Progress,
+    ) -> Result<BTreeSet<u64>> {
+        let (mut missing, threads) = (steps.clone(), self.dataset.threads);
+        if steps.is_disjoint(present) {
+            return Ok(missing);
+        }
+        let checks =
+            self.plan().filter(|(step, _)| steps.contains(step) && present.contains(step)).map(|(step, rows)| {
+                let path = self.folder.batch_path(step);
+                move |_: &mut ()| {
+                    let all_loaded = |items: Vec<Loaded>| items.iter().all(|item| matches!(item, Loaded::Item(_)));
+                    Ok(read_items(&path, rows.len(), 0..rows.len()).is_ok_and(all_loaded).then_some(step))
+                }
+            });
+        for sound in Workers::new(threads)?.in_order(2 * threads, checks) {
+            progress.advance(sound?.is_some_and(|step| missing.remove(&step)).into())?;
+        }
+        Ok(missing)
+    }
+
+    /// Rows stream from the workers into the files, so memory does not grow with the global batch.
+    fn write(&self, steps: &BTreeSet<u64>, bad_rows: &mut BadRows, progress: &Progress) -> Result<Warming> {
+        let own = self.plan().filter(|(step, _)| steps.contains(step)).take(steps.len());
+        let jobs = own.flat_map(|(step, rows)| {
+            let last = rows.len() - 1;
+            rows.into_iter().enumerate().map(move |(place, row)| {
+                let dataset = Arc::clone(&self.dataset);
+                move |scratch: &mut Scratch| {
+                    let loaded = dataset.load(row, scratch)?;
+                    let frames = match &loaded {
+                        Loaded::Item(item) => Ok(item.fbank.shape()[0]),
+                        Loaded::Failed { cause, .. } => Err(cause.clone()),
+                    };
+                    Ok((step, place == last, row, frames, EncodedItem::new(loaded.into_stored())?))
+                }
+            })
+        });
+        let (workers, mut written, mut open) = (Workers::new(self.dataset.threads)?, Warming::default(), None);
+        for encoded in workers.in_order(16 * self.dataset.threads, jobs) {
+            let (step, ends_step, row, frames, item) = encoded?;
+            match frames {
+                Ok(frames) => written.audio_hours += frames as f64 / 360_000.0,
+                Err(cause) => bad_rows.record(row, &cause).map(|()| written.failed_rows += 1)?,
+            }
+            let mut file = open.take().map_or_else(|| BatchFileWriter::create(&self.folder.batch_path(step)), Ok)?;
+            file.add(&item)?;
+            written.rows += 1;
+            if ends_step {
+                written.bytes += file.commit()?;
+                written.steps_written += 1;
+            } else {
+                open = Some(file);
+            }
+            progress.advance(ends_step.into())?;
+        }
+        Ok(written)
+    }
+}

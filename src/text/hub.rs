@@ -1,0 +1,118 @@
+//! Single files from the Hugging Face hub, downloaded once into the user's cache folder.
+
+use std::path::{Path, PathBuf};
+
+use crate::comm::Progress;
+use crate::error::{Error, Result};
+use crate::format::{FileLock, user_cache_folder};
+
+const HUB: &str = "https://huggingface.co";
+
+pub(super) struct HubFile {
+    pub(super) repository: String,
+    pub(super) revision: String,
+    pub(super) name: String,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn hub_home() -> Option<PathBuf> {
+    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(user_cache_folder().ok()?.join("huggingface")))
+}
+
+impl HubFile {
+    /// From `https://huggingface.co/REPOSITORY/resolve/REVISION/NAME`.
+    pub(super) fn from_url(url: &str) -> Option<Self> {
+        let path = url.strip_prefix(HUB)?.strip_prefix('/')?.split('?').next()?;
+        // The parts become folder names.
+        if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return None;
+        }
+        let (repository, rest) = path.split_once("/resolve/")?;
+        let (revision, name) = rest.split_once('/')?;
+        Some(Self { repository: repository.into(), revision: revision.into(), name: name.into() })
+    }
+
+    pub(super) fn fetch(&self, progress: &Progress) -> Result<PathBuf> {
+        let folder = user_cache_folder()?.join("rankwise/hub").join(&self.repository).join(&self.revision);
+        let path = folder.join(&self.name);
+        if path.is_file() {
+            return Ok(path);
+        }
+        if let Some(theirs) = self.in_python_cache() {
+            return Ok(theirs);
+        }
+        // One rank downloads, and those that share its folder wait.
+        let _lock = FileLock::wait(path.parent().unwrap_or(&folder), || progress.advance(0))?;
+        if !path.is_file() {
+            let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| HUB.into());
+            let Self { repository, revision, name } = self;
+            let url = format!("{}/{repository}/resolve/{revision}/{name}", endpoint.trim_end_matches('/'));
+            let offline = variable("HF_HUB_OFFLINE")
+                .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"));
+            let outcome =
+                if offline { Err(Error::invalid("HF_HUB_OFFLINE is set")) } else { download(&url, &path, progress) };
+            outcome.map_err(|cause| {
+                Error::invalid(format!(
+                    "cannot download {url}: {cause}; or put {name} in a folder, and name that as \
+                     text_tokenization.model_dir"
+                ))
+            })?;
+        }
+        Ok(path)
+    }
+
+    /// Where `huggingface_hub` has it, if it does.
+    fn in_python_cache(&self) -> Option<PathBuf> {
+        let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hub_home()?.join("hub")))?;
+        let model = cache.join(format!("models--{}", self.repository.replace('/', "--")));
+        let commit = std::fs::read_to_string(model.join("refs").join(&self.revision)).unwrap_or(self.revision.clone());
+        Some(model.join("snapshots").join(commit.trim()).join(&self.name)).filter(|path| path.is_file())
+    }
+}
+
+#[cfg(not(feature = "hub"))]
+fn download(_: &str, _: &Path, _: &Progress) -> Result<()> {
+    Err(Error::invalid("rankwise was built without the feature `hub`"))
+}
+
+#[cfg(feature = "hub")]
+fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
+    use std::time::Duration;
+
+    use ureq::tls::{RootCerts, TlsConfig};
+
+    const LARGEST: u64 = 1 << 30;
+    const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
+
+    let agent = ureq::Agent::config_builder()
+        // Clusters sit behind proxies whose certificates only the system knows.
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .timeout_connect(Some(Duration::from_secs(15)))
+        .timeout_global(Some(Duration::from_secs(300)))
+        .build()
+        .new_agent();
+    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(hub_home()?.join("token")).ok());
+    let attempt = || {
+        let mut request = agent.get(url);
+        if let Some(token) = &token {
+            request = request.header("Authorization", format!("Bearer {}", token.trim()));
+        }
+        request.call()?.body_mut().with_config().limit(LARGEST).read_to_vec()
+    };
+    let mut pauses = PAUSES.into_iter();
+    let bytes = loop {
+        use ureq::Error::{Io, StatusCode, Timeout};
+        match (attempt(), pauses.next()) {
+            (Err(StatusCode(429 | 500..) | Io(_) | Timeout(_)), Some(pause)) => std::thread::sleep(pause),
+            (outcome, _) => break outcome.map_err(Error::invalid)?,
+        }
+        progress.advance(0)?;
+    };
+    // A proxy's page of apologies must not be kept for good.
+    sentencepiece_rust::SentencePieceProcessor::from_bytes(&bytes)
+        .map_err(|cause| Error::invalid(format!("the answer is no SentencePiece model ({cause})")))?;
+    crate::format::atomic::write(path, &bytes)
+}
