@@ -3,6 +3,7 @@
 //! A clip is returned whole or not at all: whatever a format offers to notice a cut or a gap is checked.
 
 mod fbank;
+mod flac_tail;
 mod locator;
 mod mono;
 mod ogg;

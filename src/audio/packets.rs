@@ -8,6 +8,7 @@ use symphonia::default::codecs::{FlacDecoder, MpaDecoder};
 use symphonia::default::formats::{FlacReader, MpaReader};
 
 use super::Extent;
+use super::flac_tail::FlacTail;
 use super::mono::Mono;
 use super::span::Span;
 use crate::format::{Cursor, Parsed, malformed};
@@ -60,12 +61,20 @@ pub(super) fn decode(codec: &Codec, span: Span, out: &mut Mono) -> Parsed<()> {
         Codec::Mp3 => Box::new(MpaDecoder::try_new(&parameters, &Default::default())?),
     };
     let (mut first_packet, mut packet_bytes) = (None, 0);
-    while declared.is_none_or(|declared| out.extent().samples < declared)
+    let tail = matches!(codec, Codec::Flac).then(|| FlacTail::new(span)).transpose()?;
+    let left_to_tail = tail.as_ref().map_or(0, |tail| tail.block);
+    while declared.is_none_or(|declared| out.extent().samples + left_to_tail < declared)
         && let Some(packet) = reader.next_packet()?
     {
+        if tail.is_some() && declared.is_some() && packet.pts.get() != out.extent().samples as i64 {
+            return malformed(format!("it is damaged after sample {}", out.extent().samples));
+        }
         out.push_decoded(&decoder.decode(&packet)?)?;
         packet_bytes += packet.data.len() as u64;
         first_packet.get_or_insert(packet.data);
+    }
+    if let (Some(tail), Some(declared)) = (tail, declared) {
+        tail.decode(span, packet_bytes, declared, decoder.as_mut(), out)?;
     }
     out.admit(rate, 0)?;
     let found = out.extent().samples;

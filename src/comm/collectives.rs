@@ -5,9 +5,9 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::exchange::{Exchange, decode, encode};
 use super::group::Group;
 use super::reduce::{Number, Reduce};
-use super::session::{Session, decode, encode};
 use crate::error::{Error, Result};
 use crate::tensor::Buffer;
 
@@ -27,9 +27,9 @@ impl Group {
     /// Replaces each of `values` with its reduction over the ranks.
     pub fn all_reduce<T: Number>(&self, values: &mut [T], reduce: Reduce) -> Result<()> {
         let operation = format!("all_reduce ({reduce:?} of {} {})", values.len(), T::DTYPE);
-        let mut session = self.enter(&operation, Ok(0))?;
-        for piece in values.chunks_mut(session.message_limit / size_of::<T>()) {
-            session
+        let mut exchange = self.enter(&operation, Ok(0))?;
+        for piece in values.chunks_mut(exchange.message_limit / size_of::<T>()) {
+            exchange
                 .transfer(|link, watch| link.all_reduce(bytemuck::cast_slice_mut(piece), T::DTYPE, reduce, watch))?;
         }
         Ok(())
@@ -61,16 +61,16 @@ impl Group {
     /// Gives `root` every rank's `bytes`, of any size, in rank order. The other ranks get `None`.
     pub fn gather_bytes(&self, bytes: &[u8], root: usize) -> Result<Option<Vec<Vec<u8>>>> {
         let operation = format!("gather_bytes to rank {root}");
-        let mut session = self.enter(&operation, self.check_root(root).map(|()| bytes.len()))?;
+        let mut exchange = self.enter(&operation, self.check_root(root).map(|()| bytes.len()))?;
         if self.rank() != root {
-            return session.send(bytes, root).map(|()| None);
+            return exchange.send(bytes, root).map(|()| None);
         }
         let part = |rank| {
             if rank == root {
                 return Ok(bytes.to_vec());
             }
-            let mut part = vec![0; session.len(rank)];
-            session.receive(&mut part, rank).map(|()| part)
+            let mut part = vec![0; exchange.len(rank)];
+            exchange.receive(&mut part, rank).map(|()| part)
         };
         (0..self.size()).map(part).collect::<Result<_>>().map(Some)
     }
@@ -91,9 +91,9 @@ impl Group {
         operation: &str,
         value: Result<&T>,
     ) -> Result<Vec<T>> {
-        let (mut session, own) = self.enter_with(operation, value.and_then(encode), Vec::len)?;
+        let (mut exchange, own) = self.enter_with(operation, value.and_then(encode), Vec::len)?;
         // All ranks decode the same bytes, so all fail or none does.
-        session.all_gather(&own)?.iter().map(|bytes| decode(bytes)).collect()
+        exchange.all_gather(&own)?.iter().map(|bytes| decode(bytes)).collect()
     }
 
     /// Fails on every rank unless all have the same `value`.
@@ -131,7 +131,7 @@ impl Group {
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let operation = format!("{operation} to rank {root}");
-        let (mut session, own) =
+        let (mut exchange, own) =
             self.enter_with(&operation, self.check_root(root).and(own), |own| own.as_ref().len())?;
         let mut taken = Ok(());
         if self.rank() == root {
@@ -140,23 +140,23 @@ impl Group {
                 if rank == root {
                     taken = taken.and_then(|()| take(own.as_ref()));
                 } else {
-                    let mut part = Buffer::for_overwrite(session.len(rank))?;
-                    session.receive(&mut part, rank)?;
+                    let mut part = Buffer::for_overwrite(exchange.len(rank))?;
+                    exchange.receive(&mut part, rank)?;
                     taken = taken.and_then(|()| take(&part));
                 }
             }
         } else {
-            session.send(own.as_ref(), root)?;
+            exchange.send(own.as_ref(), root)?;
         }
-        drop(session);
+        drop(exchange);
         self.agree(&operation, taken)
     }
 
     fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
         let operation = format!("{operation} from rank {root}");
-        let (mut session, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
-        bytes.resize(session.len(root), 0);
-        session.broadcast(&mut bytes, root).map(|()| bytes)
+        let (mut exchange, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
+        bytes.resize(exchange.len(root), 0);
+        exchange.broadcast(&mut bytes, root).map(|()| bytes)
     }
 
     fn check_root(&self, root: usize) -> Result<()> {
@@ -167,8 +167,8 @@ impl Group {
         }
     }
 
-    fn enter<'a>(&'a self, operation: &'a str, len: Result<usize>) -> Result<Session<'a>> {
-        self.enter_with(operation, len, |&len| len).map(|(session, _)| session)
+    fn enter<'a>(&'a self, operation: &'a str, len: Result<usize>) -> Result<Exchange<'a>> {
+        self.enter_with(operation, len, |&len| len).map(|(exchange, _)| exchange)
     }
 
     /// Returns once all ranks have entered `operation` and none has failed.
@@ -177,12 +177,12 @@ impl Group {
         operation: &'a str,
         own: Result<T>,
         len: impl Fn(&T) -> usize,
-    ) -> Result<(Session<'a>, T)> {
-        let mut session = Session::new(self, operation);
-        session.announce(own.as_ref().map(len))?;
+    ) -> Result<(Exchange<'a>, T)> {
+        let mut exchange = Exchange::new(self, operation);
+        exchange.announce(own.as_ref().map(len))?;
         if self.size() > 1 {
-            session.check(own.as_ref().err())?;
+            exchange.check(own.as_ref().err())?;
         }
-        Ok((session, own?))
+        Ok((exchange, own?))
     }
 }

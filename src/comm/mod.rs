@@ -5,6 +5,7 @@
 //! commits to a transfer that the others would not match.
 
 mod collectives;
+mod exchange;
 mod folder;
 mod group;
 mod header;
@@ -13,7 +14,6 @@ mod mpi;
 mod placement;
 mod reduce;
 mod run;
-mod session;
 mod supervise;
 mod threads;
 mod transport;

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::exchange::{Exchange, OWN_CODE};
 use super::group::Group;
-use super::session::{OWN_CODE, Session};
 use super::transport::Patience;
 use crate::error::{Error, Result, print_line};
 use crate::workers::catch;
@@ -56,13 +56,13 @@ fn end_together(group: &Group, mut failure: Option<Error>) -> bool {
     // The first meeting may find ranks in other collectives. They get an error there, and come to the second.
     for _ in 0..2 {
         let last_words = failure.as_ref().map(|error| describe(group, error));
-        let mut session = Session::new(group, if failure.is_some() { OWN_CODE } else { END });
+        let mut exchange = Exchange::new(group, if failure.is_some() { OWN_CODE } else { END });
         // No deadline after a success: another rank may rightly work on long after this one is done.
-        session.patience =
+        exchange.patience =
             last_words.as_deref().map_or(Patience::Deadline(None), |words| Patience::Grace(GRACE, words));
-        let met = session.announce(failure.as_ref().map_or(Ok(0), Err));
-        let all_ended = met.is_ok() && session.operations().all(|operation| operation == END || operation == OWN_CODE);
-        let Err(shared) = met.and_then(|()| session.check(failure.as_ref())) else { return true };
+        let met = exchange.announce(failure.as_ref().map_or(Ok(0), Err));
+        let all_ended = met.is_ok() && exchange.operations().all(|operation| operation == END || operation == OWN_CODE);
+        let Err(shared) = met.and_then(|()| exchange.check(failure.as_ref())) else { return true };
         if all_ended {
             if let (Some(own), Error::Rank { rank, cause, .. }) = (&failure, &shared)
                 && (*rank == group.rank() || (cause.to_string() != own.to_string() && !names_a_rank(own)))

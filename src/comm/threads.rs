@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use super::exchange::OWN_CODE;
 use super::reduce::{Reduce, fold};
-use super::session::OWN_CODE;
 use super::transport::{Alarm, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::tensor::DType;

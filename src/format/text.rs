@@ -31,20 +31,21 @@ pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// Parses YAML in which the language `no` is not a boolean.
 pub(crate) fn read_yaml_with<T>(path: &Path, seed: impl for<'de> DeserializeSeed<'de, Value = T>) -> Result<T> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let parsed = serde_saphyr::with_deserializer_from_str_with_options(&read_text(path)?, options, |yaml| {
-        seed.deserialize(yaml)
-    });
+    let text = read_text(path)?;
+    let parsed = serde_saphyr::with_deserializer_from_str_with_options(&text, options, |yaml| seed.deserialize(yaml));
     parsed.map_err(|error| {
+        let Some(line) = error.location().map(|place| place.line()) else { return Error::file(path, error) };
         let cause = match &error {
             serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
                 format!("unknown key {field:?}{}", suggest(field, expected.iter().copied()))
             }
-            _ => error.to_string(),
+            _ => {
+                let (cause, source) = (error.to_string(), text.lines().nth((line as usize).saturating_sub(1)));
+                let source: String = source.unwrap_or_default().trim().chars().take(80).collect();
+                format!("{} in {source:?}", cause.rsplit_once(" at line ").map_or(&*cause, |cut| cut.0))
+            }
         };
-        match error.location() {
-            Some(place) => Error::line(path, place.line(), cause.rsplit_once(" at line ").map_or(&*cause, |cut| cut.0)),
-            None => Error::file(path, cause),
-        }
+        Error::line(path, line, cause)
     })
 }
 

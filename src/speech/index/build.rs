@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Sources;
 use super::file::IndexWriter;
 use super::record::Record;
-use crate::comm::{Group, Status};
+use crate::comm::{Group, Progress, Status};
 use crate::error::{Error, Result};
 use crate::format::{Cursor, Parsed};
 use crate::speech::rows::Scratch;
@@ -31,7 +31,12 @@ struct ChunkSummary {
 }
 
 /// A summary and then the records, whose lines count from the chunk's start.
-fn measure_chunk(sources: &Sources, (source, number): Task, scratch: &mut Scratch) -> Result<Vec<u8>> {
+fn measure_chunk(
+    sources: &Sources,
+    (source, number): Task,
+    scratch: &mut Scratch,
+    progress: &Progress,
+) -> Result<Vec<u8>> {
     let manifest = &sources.manifests[source];
     let (chunk, mut records, mut lines) = (manifest.read_chunk(number)?, Vec::new(), 0);
     for (offset, text) in chunk.lines() {
@@ -39,6 +44,7 @@ fn measure_chunk(sources: &Sources, (source, number): Task, scratch: &mut Scratc
         if manifest.is_row(offset, text) {
             let outcome = sources.reader.measure(&manifest.columns, text, scratch).map_err(|(defect, _)| defect);
             records.push(Record::new(offset, lines, text, outcome));
+            progress.advance(0)?;
         }
     }
     let own = chunk.own_bytes();
@@ -98,8 +104,8 @@ pub(super) fn build(sources: &Arc<Sources>, stale: &[usize], group: &Group, thre
         let shared = Arc::clone(sources);
         let own = group.supervise(status, move |progress| {
             let jobs = own.into_iter().map(|task| {
-                let sources = Arc::clone(&shared);
-                move |scratch: &mut Scratch| measure_chunk(&sources, task, scratch)
+                let (sources, progress) = (Arc::clone(&shared), progress.clone());
+                move |scratch: &mut Scratch| measure_chunk(&sources, task, scratch, &progress)
             });
             let (workers, mut records) = (Workers::new(threads)?, Vec::new());
             for chunk in workers.in_order(4 * threads, jobs) {

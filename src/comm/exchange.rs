@@ -16,7 +16,7 @@ use crate::workers::lock;
 pub(super) const OWN_CODE: &str = "its own code";
 
 /// One collective in progress. It holds the group's lock, so another thread's collective cannot cut in.
-pub(super) struct Session<'a> {
+pub(super) struct Exchange<'a> {
     group: &'a Group,
     state: MutexGuard<'a, State>,
     operation: &'a str,
@@ -25,7 +25,7 @@ pub(super) struct Session<'a> {
     pub(super) message_limit: usize,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Exchange<'a> {
     pub(super) fn new(group: &'a Group, operation: &'a str) -> Self {
         let state = lock(&group.state);
         let (patience, message_limit) = (Patience::Deadline(state.deadline), state.message_limit);

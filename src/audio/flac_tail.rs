@@ -1,0 +1,75 @@
+//! The last frames of a FLAC stream.
+//!
+//! Symphonia ends a frame where the next one starts or the file ends. A clip named as `archive:offset` is followed by
+//! other bytes, so its last frames are ended here, by their checksums.
+
+use symphonia::core::checksum::Crc16Ansi;
+use symphonia::core::codecs::audio::AudioDecoder;
+use symphonia::core::io::Monitor;
+use symphonia::core::packet::PacketRef;
+use symphonia::core::units::{Duration, Timestamp};
+
+use super::mono::Mono;
+use super::span::Span;
+use crate::format::{Cursor, Parsed, malformed};
+
+/// A checksum fits by chance once in 65,536 bytes.
+const MOST_TRIES: usize = 256;
+
+pub(super) struct FlacTail {
+    first_frame: u64,
+    /// The most samples in a frame.
+    pub(super) block: u64,
+    frame_bytes_bound: u64,
+}
+
+impl FlacTail {
+    pub(super) fn new(span: Span) -> Parsed<Self> {
+        let info = Cursor::new(&span.read_up_to(8, 14)?).read::<[u8; 14]>()?;
+        let (block, channels) = (u16::from_be_bytes([info[2], info[3]]).into(), u64::from(info[12] >> 1 & 7) + 1);
+        let mut first_frame = 4;
+        loop {
+            let header = u32::from_be_bytes(Cursor::new(&span.read_up_to(first_frame, 4)?).read()?);
+            first_frame += 4 + u64::from(header & 0xff_ffff);
+            if header >> 31 == 1 {
+                return Ok(Self { first_frame, block, frame_bytes_bound: channels * (5 * block + 256) });
+            }
+        }
+    }
+
+    /// Decodes the frames that follow the first `done_bytes` of frames, until there are `samples` in all.
+    pub(super) fn decode(
+        &self,
+        span: Span,
+        done_bytes: u64,
+        samples: u64,
+        decoder: &mut dyn AudioDecoder,
+        out: &mut Mono,
+    ) -> Parsed<()> {
+        let mut offset = self.first_frame + done_bytes;
+        while out.extent().samples < samples {
+            offset += decode_frame(&span.read_up_to(offset, self.frame_bytes_bound)?, decoder, out)? as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Decodes the frame that `bytes` start with, and returns its length.
+fn decode_frame(bytes: &[u8], decoder: &mut dyn AudioDecoder, out: &mut Mono) -> Parsed<usize> {
+    if matches!(bytes, [0xff, 0xf8 | 0xf9, ..]) {
+        let mut crc = Crc16Ansi::new(0);
+        let ends = (1..=bytes.len()).filter(|&end| {
+            crc.process_byte(bytes[end - 1]);
+            crc.crc() == 0
+        });
+        for end in ends.take(MOST_TRIES) {
+            if let Ok(decoded) = decoder.decode_ref(&PacketRef::new(0, Timestamp::ZERO, Duration::ZERO, &bytes[..end]))
+            {
+                // A checksum that ends in zeros fits that much early.
+                let zeros = bytes[end..].iter().take(2).take_while(|&&byte| byte == 0).count();
+                return out.push_decoded(&decoded).map(|()| end + zeros);
+            }
+        }
+    }
+    malformed("it is damaged or cut short at its end")
+}
