@@ -99,7 +99,8 @@ impl<'a> Pages<'a> {
             }
         }
         let mut following = [0; MAGIC.len()];
-        if page.last && self.source.read_exact(&mut following).is_ok() && following == MAGIC {
+        let ends_span = page.last && !self.source.get_ref().open_ended;
+        if ends_span && self.source.read_exact(&mut following).is_ok() && following == MAGIC {
             return malformed("it holds several Ogg streams");
         }
         Ok(PageEnd { granule: page.granule, last: page.last })
@@ -111,7 +112,8 @@ impl<'a> Pages<'a> {
             let tail = span.read_up_to(span.len.saturating_sub(len), len)?;
             let mut starts = memchr::memmem::rfind_iter(&tail, MAGIC);
             if let Some(page) = starts.find_map(|start| Page::parse(&tail[start..]).ok()) {
-                let ours = page.last && self.expected.is_some_and(|(serial, _)| serial == page.serial);
+                let ours =
+                    page.last && !span.open_ended && self.expected.is_some_and(|(serial, _)| serial == page.serial);
                 return Ok(page.granule.try_into().ok().filter(|_| ours));
             }
         }

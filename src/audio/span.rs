@@ -12,12 +12,14 @@ pub(super) struct Span<'a> {
     file: &'a OpenFile,
     start: u64,
     pub(super) len: u64,
+    /// It has an offset and no length, so other clips may follow its own.
+    pub(super) open_ended: bool,
 }
 
 impl<'a> Span<'a> {
     pub(super) fn new(file: &'a OpenFile, start: u64, len: Option<u64>) -> Parsed<Self> {
         match file.len().checked_sub(start).filter(|&rest| len.is_none_or(|len| len <= rest)) {
-            Some(rest) => Ok(Self { file, start, len: len.unwrap_or(rest) }),
+            Some(rest) => Ok(Self { file, start, len: len.unwrap_or(rest), open_ended: start > 0 && len.is_none() }),
             None => malformed(format!("it runs past the end of the file, which has {} bytes", file.len())),
         }
     }

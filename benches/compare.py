@@ -1,0 +1,42 @@
+"""usage: compare.py CORPUS [GROUP...]
+
+Prints each workload's median times, and rankwise's lead over the fastest peer. Fails if a target is missed.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import speech
+from measure import OURS
+from peers.sources import MissingSourceError
+
+GROUPS = {"fbank": speech.fbank, "load": speech.load}
+
+
+def compare(group: str, corpus: Path) -> bool:
+    held = True
+    with tempfile.TemporaryDirectory() as scratch:
+        for workload in GROUPS[group](corpus, Path(scratch)):
+            seconds = workload.medians()
+            lead = min(value for side, value in seconds.items() if side != OURS) / seconds[OURS]
+            times = ", ".join(f"{side} {1e3 * value:.4g} ms" for side, value in seconds.items())
+            print(f"{workload.name}: {times}: {lead:.1f}x (target {workload.target}x)", flush=True)
+            held &= lead >= workload.target
+    return held
+
+
+def main(corpus: Path, groups: list[str]) -> bool:
+    if unknown := set(groups) - set(GROUPS):
+        sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)}")
+    held = True
+    for group in groups or GROUPS:
+        try:
+            held &= compare(group, corpus)
+        except MissingSourceError as error:
+            print(f"{group}: skipped; {error}")
+    return held
+
+
+if __name__ == "__main__":
+    sys.exit(not main(Path(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# What the scripts here share: finding the checkout, and installing what is missing.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+environments=${XDG_CACHE_HOME:-$HOME/.cache}/rankwise/environments
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Looks for what a Debian package gives, so that a cluster's own MPI or compiler counts.
+has() {
+    case $1 in
+        build-essential) command -v cc && command -v c++ ;;
+        openmpi-bin) command -v mpirun ;;
+        libopenmpi-dev) command -v mpicc && echo '#include <mpi.h>' | mpicc -E -x c - ;;
+        libclang-dev) [[ -n ${LIBCLANG_PATH:-} ]] || compgen -G '/usr/lib*/libclang.so*' || compgen -G '/usr/lib/llvm*/lib/libclang.so' ;;
+        python3-venv) python3 -c 'import ensurepip, venv' ;;
+        libsndfile1) compgen -G '/usr/lib*/libsndfile.so.1' || compgen -G '/usr/lib/*/libsndfile.so.1' ;;
+        asterisk-*) dpkg-query -W -f '${Status}' "$1" | grep -q 'ok installed' ;;
+        *) command -v "$1" ;;
+    esac >/dev/null 2>&1
+}
+
+need_packages() {
+    local package missing=() as_root=()
+    for package; do has "$package" || missing+=("$package"); done
+    ((${#missing[@]})) || return 0
+    has apt-get || die "install your system's equivalents of these Debian packages: ${missing[*]}"
+    if ((EUID != 0)); then
+        has sudo || die "ask an administrator to run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "installing ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_rust_and_mpi() {
+    has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    has cargo || die "install Rust first, from https://rustup.rs"
+    need_packages build-essential openmpi-bin libopenmpi-dev libclang-dev
+    # Open MPI otherwise refuses root, and more ranks than cores.
+    ((EUID != 0)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+# use_python NAME FOLDER: activates an environment made from FOLDER/requirements.txt, and from
+# FOLDER/requirements-no-deps.txt where there is one. It is made anew when they change.
+use_python() {
+    local environment=$environments/$1 wanted
+    need_packages python3-venv
+    wanted=$(cat "$2"/requirements*.txt)
+    if [[ $(cat "$environment/installed" 2>/dev/null) != "$wanted" ]] || ! "$environment/bin/python" -c ''; then
+        say "making a Python environment in $environment"
+        python3 -m venv --clear "$environment"
+        local install=("$environment/bin/pip" install --quiet --disable-pip-version-check)
+        "${install[@]}" -r "$2/requirements.txt"
+        [[ ! -f $2/requirements-no-deps.txt ]] || "${install[@]}" --no-deps -r "$2/requirements-no-deps.txt"
+        echo "$wanted" >"$environment/installed"
+    fi
+    export VIRTUAL_ENV=$environment PATH=$environment/bin:$PATH
+}

@@ -1,0 +1,64 @@
+"""Audio that libsndfile writes, with Kaldi's features of it; and ids from SentencePiece itself."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+RATE = 16_000
+SUBTYPES = {
+    "wav": ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ALAW", "ULAW"],
+    "flac": ["PCM_16", "PCM_24"],
+    "ogg": ["VORBIS"],
+    "mp3": ["MPEG_LAYER_III"],
+}
+
+
+def voice(samples):
+    """A gliding buzz over noise, so that every bin has energy that varies; exact in 16 bits."""
+    time = np.arange(samples) / RATE
+    buzz = sum(np.sin(2 * np.pi * n * (110 * time + 20 * time**2)) / n for n in range(1, 30))
+    hiss = np.random.default_rng(0).normal(size=samples)
+    return np.round(3000 * (1.2 + np.sin(9 * time)) * (buzz + 0.3 * hiss)) / 32768
+
+
+def fbank(samples):
+    import kaldi_native_fbank as kaldi
+
+    options = kaldi.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
+    computer = kaldi.OnlineFbank(options)
+    computer.accept_waveform(RATE, (32768 * samples).tolist())
+    frames = np.stack([computer.get_frame(frame) for frame in range(computer.num_frames_ready)])
+    return (frames - frames.mean(0)) / frames.std(0, ddof=1)
+
+
+def write_clips():
+    import torch
+
+    mono, expected = voice(21_001), {}
+    for extension, subtypes in SUBTYPES.items():
+        clips = {f"{subtype}.{extension}": (mono, subtype) for subtype in subtypes}
+        clips[f"stereo.{extension}"] = (np.stack([mono, mono[::-1]], 1), subtypes[-1])
+        for name, (samples, subtype) in clips.items():
+            soundfile.write(name, samples, RATE, subtype)
+            expected[name] = torch.from_numpy(fbank(soundfile.read(name, dtype="float32", always_2d=True)[0].mean(1)))
+    torch.save(expected, "fbanks.pt")
+
+
+def train_tokenizers():
+    import sentencepiece
+
+    rng = random.Random(0)
+    syllables = [consonant + vowel for consonant in "bklmnsжт" for vowel in "aeéoи"]
+    words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(80)]
+    lines = [" ".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(400)]
+    ids = {"texts": [*lines[:40], "  two   spaces ", "ﬁ ① e\u0301", "未知 🙂 ba", '"', ""]}
+    for kind, pad in (("unigram", 3), ("bpe", -1)):
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines), model_prefix=kind, model_type=kind, vocab_size=80, pad_id=pad, minloglevel=2
+        )
+        ids[kind] = sentencepiece.SentencePieceProcessor(model_file=f"{kind}.model").encode(ids["texts"])
+    Path("ids.json").write_text(json.dumps(ids))

@@ -1,0 +1,105 @@
+//! Collectives, on threads. `ranks_mpi` runs the same bodies under mpirun.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rankwise::{Error, Group, Reduce, run_threads};
+
+use crate::support::{assert_contains, assert_fails};
+
+pub fn pattern(rank: usize, len: usize) -> Vec<u8> {
+    let period: Vec<u8> = (0..251).map(|byte| (byte * 7 + rank) as u8).collect();
+    let mut bytes = period.repeat(len / period.len() + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+pub fn every_collective(group: &Group) -> Result<()> {
+    const LIMIT: usize = 64;
+    let (rank, size) = (group.rank(), group.size());
+    let last = size - 1;
+    group.set_message_limit(LIMIT + rank); // the least counts
+    group.barrier()?;
+    for len in [0, 1, LIMIT - 1, LIMIT, 5 * LIMIT] {
+        // Even ranks but the first send nothing.
+        let part = |rank: usize| pattern(rank, if rank > 0 && rank.is_multiple_of(2) { 0 } else { len });
+        let all: Vec<_> = (0..size).map(part).collect();
+        assert_eq!(group.all_gather_bytes(&part(rank))?, all);
+        assert_eq!(group.gather_bytes(&part(rank), last)?, (rank == last).then_some(all));
+        assert_eq!(group.broadcast_bytes(pattern(rank, len + rank), last)?, pattern(last, len + last));
+    }
+    let value = |rank: usize| ("é".repeat(40 * rank), Some(rank as f64 / 3.0));
+    let all: Vec<_> = (0..size).map(value).collect();
+    assert_eq!(group.all_gather(&value(rank))?, all);
+    assert_eq!(group.gather(&value(rank), 0)?, (rank == 0).then_some(all));
+    assert_eq!(group.broadcast(value(rank), last)?, value(last));
+
+    for (reduce, scale) in [(Reduce::Sum, size * (size + 1) / 2), (Reduce::Min, 1), (Reduce::Max, size)] {
+        let mut floats: Vec<f32> = (0..50).map(|index| (index * (rank + 1)) as f32).collect();
+        let mut integers = [(rank as u64 + 1) << 50];
+        group.all_reduce(&mut floats, reduce)?;
+        group.all_reduce(&mut integers, reduce)?;
+        assert_eq!(floats, (0..50).map(|index| (index * scale) as f32).collect::<Vec<_>>());
+        assert_eq!(integers, [(scale as u64) << 50]);
+    }
+    Ok(())
+}
+
+/// On three ranks. The group stays usable after each error.
+pub fn disagreements(group: &Group) -> Result<()> {
+    let rank = group.rank();
+    let other_call = if rank == 1 { group.all_gather(&0).map(drop) } else { group.barrier() };
+    assert_fails(other_call, &["rank 0 entered barrier", "rank 1 entered all_gather"]);
+    assert_fails(group.broadcast(0, rank / 2), &["from rank 0", "from rank 1"]);
+    assert_fails(group.all_reduce(&mut vec![0f32; 1 + rank / 2], Reduce::Sum), &["1 float32", "2 float32"]);
+    assert_fails(group.gather(&0, 3), &["no rank 3"]);
+
+    let work = if rank == 2 { rankwise::load("/no/such/file").map(drop) } else { Ok(()) };
+    match group.agree("loading", work) {
+        Err(Error::Rank { rank: 2, cause, .. }) => assert!(matches!(*cause, Error::Io { .. })),
+        other => panic!("{other:?}"),
+    }
+    Ok(group.barrier()?)
+}
+
+/// Rank 1 fails in the way named, while the others wait for it.
+pub fn rank_1_fails(group: &Group, way: &str, sleep: Duration) -> Result<()> {
+    if way == "sleep" {
+        group.set_deadline(Some(Duration::from_secs(1)));
+    }
+    match (group.rank(), way) {
+        (1, "panic") => panic!("out of cheese"),
+        (1, "error") => bail!("out of cheese"),
+        (1, "sleep") => std::thread::sleep(sleep),
+        (1, "leave") => return Ok(()),
+        _ => {}
+    }
+    Ok(group.barrier()?)
+}
+
+#[test]
+fn collectives_work_alone_and_on_threads() {
+    every_collective(&Group::solo().unwrap()).unwrap();
+    for size in [1, 2, 5] {
+        run_threads(size, every_collective).unwrap();
+    }
+}
+
+#[test]
+fn ranks_that_disagree_all_get_an_error() {
+    run_threads(3, disagreements).unwrap();
+}
+
+#[test]
+fn a_rank_that_fails_is_named() {
+    for (way, cause) in [("panic", "cheese"), ("error", "cheese"), ("sleep", "stalled"), ("leave", "left the group")] {
+        let error = run_threads(3, |group| rank_1_fails(group, way, Duration::from_secs(4))).unwrap_err();
+        assert_contains(&error.to_string(), &["rank 1", cause]);
+    }
+}
+
+#[test]
+fn a_rank_with_no_transport_refuses_collectives() {
+    assert_fails(Group::detached(1, 4).unwrap().barrier(), &["rank 1 of 4 cannot reach"]);
+    assert_fails(Group::detached(4, 4), &["no rank 4"]);
+}

@@ -1,0 +1,47 @@
+//! What the tests share.
+
+mod corpus;
+mod process;
+
+use std::fmt::{Debug, Display};
+use std::path::{Path, PathBuf};
+
+pub use self::corpus::{Corpus, epoch, ids, noise, wav};
+pub use self::process::{Job, Outcome, python, rankwise, rankwise_on};
+
+pub fn temporary() -> tempfile::TempDir {
+    tempfile::tempdir().unwrap()
+}
+
+pub fn in_tests(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn assert_fails<T: Debug, E: Display>(result: Result<T, E>, parts: &[&str]) {
+    match result {
+        Ok(value) => panic!("expected an error with {parts:?}, found {value:?}"),
+        Err(error) => assert_contains(&error.to_string(), parts),
+    }
+}
+
+/// Every file under `folder`, by its relative path, in order.
+pub fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        match entry.path().is_dir() {
+            true => found.extend(files(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes))),
+            false => found.push((name, std::fs::read(entry.path()).unwrap())),
+        }
+    }
+    found.sort();
+    found
+}

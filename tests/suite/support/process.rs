@@ -1,0 +1,117 @@
+//! Other processes, each under a deadline: the command, Python, and a test's own code on MPI ranks.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use rankwise::Group;
+
+use super::{assert_contains, in_tests};
+
+const CHILD_VARIABLE: &str = "RANKWISE_TEST_CHILD";
+const TIMED_OUT: i32 = 124;
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert_ne!(output.status.code(), Some(TIMED_OUT), "{command:?} hung:\n{stdout}\n{stderr}");
+        Self { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn failed(self, parts: &[&str]) -> Self {
+        assert_ne!(self.code, Some(0), "{}\n{}", self.stdout, self.stderr);
+        assert_contains(&format!("{}\n{}", self.stdout, self.stderr), parts);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stdout, self.stderr))
+    }
+}
+
+/// Runs in `folder`, which is also its cache folder; under mpirun if there are several `ranks`.
+fn launch(ranks: usize, folder: &Path, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--kill-after=5", "120"]).current_dir(folder).env("XDG_CACHE_HOME", folder.join("user-cache"));
+    if ranks > 1 {
+        command.args(["mpirun", "--oversubscribe", "--bind-to", "none", "-n", &ranks.to_string()]);
+        command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+        // Two mpiruns that start together race to make the default folder. The fabric probes take a second a rank.
+        command.env("OMPI_MCA_orte_tmpdir_base", folder).env("OMPI_MCA_pml", "ob1");
+    }
+    command.arg(program);
+    command
+}
+
+/// The command with these space-separated arguments, yet to be run.
+pub fn rankwise_on(ranks: usize, folder: &Path, arguments: &str) -> Command {
+    let mut command = launch(ranks, folder, env!("CARGO_BIN_EXE_rankwise"));
+    command.args(arguments.split(' '));
+    command
+}
+
+pub fn rankwise(folder: &Path, arguments: &str) -> Outcome {
+    Outcome::of(&mut rankwise_on(1, folder, arguments))
+}
+
+/// Calls `module.function` of `tests/reference` in `folder`.
+#[track_caller]
+pub fn python(folder: &Path, function: &str) {
+    let (module, _) = function.split_once('.').unwrap();
+    let mut command = launch(1, folder, "python3");
+    command.env("PYTHONPATH", in_tests("reference")).args(["-B", "-c", &format!("import {module}; {function}()")]);
+    Outcome::of(&mut command).succeeded();
+}
+
+/// Code to run in processes of its own, which are this test binary started again for the calling test alone.
+pub struct Job {
+    program: PathBuf,
+    test: String,
+}
+
+impl Job {
+    /// Call it first in a test: in those processes it runs `code` and never returns.
+    pub fn new(code: impl FnOnce(&Group) -> anyhow::Result<()>) -> Self {
+        if std::env::var_os(CHILD_VARIABLE).is_some() {
+            std::process::exit((rankwise::run(code) != ExitCode::SUCCESS).into());
+        }
+        Self { program: std::env::current_exe().unwrap(), test: std::thread::current().name().unwrap().into() }
+    }
+
+    /// The `case` that this process was started for.
+    pub fn case() -> String {
+        std::env::var(CHILD_VARIABLE).unwrap()
+    }
+
+    fn finish(&self, command: &mut Command, case: &str) -> Outcome {
+        let arguments = ["--exact", &self.test, "--include-ignored", "--nocapture", "--quiet"];
+        let outcome = Outcome::of(command.args(arguments).env(CHILD_VARIABLE, case));
+        assert!(!outcome.stdout.contains("running 0 tests"), "{} did not run", self.test);
+        outcome
+    }
+
+    pub fn run(&self, ranks: usize, folder: &Path, case: &str) -> Outcome {
+        self.finish(&mut launch(ranks, folder, &self.program), case)
+    }
+
+    /// One process, after the shell has run `setup`, such as a `ulimit`.
+    pub fn run_after(&self, setup: &str, folder: &Path) -> Outcome {
+        let mut command = launch(1, folder, "sh");
+        self.finish(command.args(["-c", &format!("{setup} && exec \"$0\" \"$@\"")]).arg(&self.program), "")
+    }
+}

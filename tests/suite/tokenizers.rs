@@ -1,0 +1,77 @@
+//! Text ids against SentencePiece's own, cards, and downloads from a stand-in hub.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use crate::support::{Corpus, Outcome, epoch, python, rankwise_on};
+
+#[test]
+#[ignore = "needs Python: run launch/test"]
+fn ids_equal_sentencepieces_in_both_layouts() {
+    let corpus = Corpus::of(&[1]);
+    python(corpus.folder(), "speech.train_tokenizers");
+    let expected: serde_json::Value = serde_json::from_slice(&std::fs::read(corpus.path("ids.json")).unwrap()).unwrap();
+    let texts = expected["texts"].as_array().unwrap();
+    corpus.manifest("a", texts.iter().map(|text| format!("\ta0.wav\t{}\t1\teng", text.as_str().unwrap())));
+    corpus.write("root.yaml", "tokenizer: bpe.model\nlangs: [fra, no, eng]");
+    corpus.write("card.yaml", "base: root\nlangs: null");
+    // Both models have 80 pieces.
+    for (model, keys, shift, [size, pad, eos, english]) in [
+        ("unigram", "{spm_path: unigram.model, langtoks: [fra, no, eng]}", 0, [83, 3, 2, 80]),
+        ("bpe", "{spm_path: bpe.model, langtoks: [fra, no, eng]}", 0, [84, 83, 2, 80]),
+        ("bpe", "{from_model: card.yaml}", 1, [87, 0, 3, 83]),
+    ] {
+        let mut loader = corpus.loader(&format!("fixed_batch_size: 1; text_tokenization: {keys}")).unwrap();
+        assert_eq!((loader.text_vocabulary().size as i64, loader.text_vocabulary().pad_idx), (size, pad));
+        let batches = epoch(&mut loader);
+        assert_eq!(batches.len(), texts.len());
+        for (batch, pieces) in batches.iter().zip(expected[model].as_array().unwrap()) {
+            let pieces = pieces.as_array().unwrap().iter().map(|id| id.as_i64().unwrap() + shift);
+            let sequence: Vec<i64> = [english].into_iter().chain(pieces).chain([eos]).collect();
+            assert_eq!(batch.speech_to_text.target_tokens.as_slice::<i64>().unwrap(), sequence);
+        }
+    }
+}
+
+#[test]
+fn a_published_model_takes_its_tokenizer_from_a_folder() {
+    let corpus = Corpus::of(&[1]);
+    corpus.write("model/tokenizer.model", std::fs::read(corpus.path("spm.model")).unwrap());
+    let text = "text_tokenization: {from_model: seamlessM4T_large, model_dir: model}";
+    let batches =
+        corpus.batches(&format!("fixed_batch_size: 1; {text}; unit_tokenization: {{from_model: seamlessM4T_large}}"));
+    let batch = batches.unwrap().remove(0);
+    assert_eq!(batch.speech_to_text.prefix_tokens.as_slice::<i64>().unwrap(), [3, 24 + 1 + 21]);
+    assert_eq!(batch.text_to_units.unwrap().prefix_tokens.as_slice::<i64>().unwrap(), [2, 10_051]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "hub"), ignore = "needs the feature hub")]
+fn a_published_models_tokenizer_is_downloaded_once() {
+    let (corpus, hub) = (Corpus::of(&[1]), TcpListener::bind("127.0.0.1:0").unwrap());
+    corpus.write_recipe("fixed_batch_size: 1; text_tokenization: {from_model: seamlessM4T_large}");
+    let endpoint = format!("http://{}", hub.local_addr().unwrap());
+    let model = std::fs::read(corpus.path("spm.model")).unwrap();
+    let server = std::thread::spawn(move || {
+        [(403, vec![]), (200, b"<html>".to_vec()), (503, vec![]), (200, model)].map(|(status, body)| {
+            let mut stream = hub.accept().unwrap().0;
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let request = lines.collect::<Vec<_>>().remove(0);
+            let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+            stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+            request
+        })
+    });
+    let inspect = || {
+        let mut command = rankwise_on(1, corpus.folder(), "inspect recipe.yaml");
+        for name in ["HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"] {
+            command.env_remove(name);
+        }
+        Outcome::of(command.env("HF_ENDPOINT", &endpoint).env("NO_PROXY", "127.0.0.1"))
+    };
+    inspect().failed(&["403", "model_dir"]);
+    inspect().failed(&["no SentencePiece model"]);
+    inspect().succeeded();
+    assert_eq!(server.join().unwrap()[3], "GET /facebook/seamless-m4t-large/resolve/main/tokenizer.model HTTP/1.1");
+    inspect().succeeded();
+}
