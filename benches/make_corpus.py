@@ -27,7 +27,6 @@ import torch
 import yaml
 from fairseq2.data.audio import WaveformToFbankConverter
 
-
 SOUNDS = Path("/usr/share/asterisk/sounds")
 TRANSCRIPTS = "/usr/share/doc/asterisk-core-sounds-{0}/core-sounds-{0}.txt.gz"
 LANGS = {"ru": "rus", "fr": "fra", "it": "ita", "en": "eng", "es": "spa"}  # unsorted on purpose
@@ -59,7 +58,7 @@ class Row:
 def read_prompts(lang: str) -> dict[str, Prompt]:
     """The spoken prompts of a language; tones and silences have a bracketed transcript."""
     texts = {}
-    for line in gzip.open(TRANSCRIPTS.format(lang), "rt", encoding="utf-8-sig"):
+    for line in gzip.decompress(Path(TRANSCRIPTS.format(lang)).read_bytes()).decode("utf-8-sig").splitlines():
         match = re.fullmatch(r"([\w/-]+):\s*([^\[\]()<>]*\w[^\[\]()<>]*)", line.strip())
         if match:
             path = SOUNDS / lang / f"{match[1]}.g722"

@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# shellcheck disable=SC2034 # for the scripts that source this
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 environments=${XDG_CACHE_HOME:-$HOME/.cache}/rankwise/environments
 

@@ -33,3 +33,7 @@ pub use self::comm::{Group, Number, Reduce, run, run_threads};
 pub use self::error::{Error, Result};
 pub use self::format::torch::{load, save};
 pub use self::tensor::{Construction, DType, Element, Object, Tensor, Value, collate, length_to_mask};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -87,9 +87,12 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     const LARGEST: u64 = 1 << 30;
     const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
 
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider takes minutes to build")]
+    let provider = rustls::crypto::ring::default_provider().into();
+    // Clusters sit behind proxies whose certificates only the system knows.
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(provider);
     let agent = ureq::Agent::config_builder()
-        // Clusters sit behind proxies whose certificates only the system knows.
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(tls.build())
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_global(Some(Duration::from_secs(300)))
         .build()
