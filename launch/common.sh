@@ -18,6 +18,7 @@ die() {
 # Looks for what a Debian package gives, so that a cluster's own MPI or compiler counts.
 has() {
     case $1 in
+        rust) [[ $(cargo --version) =~ ^cargo\ 1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 89)) ;;
         build-essential) command -v cc && command -v c++ ;;
         openmpi-bin) command -v mpirun ;;
         libopenmpi-dev) command -v mpicc && echo '#include <mpi.h>' | mpicc -E -x c - ;;
@@ -44,8 +45,8 @@ need_packages() {
 }
 
 need_rust_and_mpi() {
-    has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
-    has cargo || die "install Rust first, from https://rustup.rs"
+    has rust || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    has rust || die "install Rust 1.89 or later first, from https://rustup.rs"
     need_packages build-essential openmpi-bin libopenmpi-dev libclang-dev
     # Open MPI otherwise refuses root, and more ranks than cores.
     ((EUID != 0)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -62,6 +62,8 @@ fn sniff(mut span: Span) -> Parsed<(Format, Span)> {
             [b'I', b'D', b'3', _, _, flags, a, b, c, d] => {
                 let len = [a, b, c, d].iter().fold(0, |len, &byte| len << 7 | u64::from(byte & 0x7f));
                 span = span.skip(len + if flags & 0x10 == 0 { 10 } else { 20 })?;
+                // Some taggers leave padding that the tag's length does not count.
+                span = span.skip(span.read_up_to(0, 16 << 10)?.iter().take_while(|&&byte| byte == 0).count() as u64)?;
                 continue;
             }
             [b'R', b'I', b'F', b'F', ..] | [b'R', b'F', b'6', b'4', ..] => Format::Wav,

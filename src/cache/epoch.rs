@@ -33,6 +33,9 @@ pub(crate) struct SideFile {
     pub(crate) origin: Option<Origin>,
     /// Set once the epoch is finished and on disk.
     pub(crate) steps: Option<u64>,
+    /// The steps of a finished epoch in which some row failed to load.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) steps_with_failed_rows: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -96,8 +99,14 @@ impl EpochFolder {
         SideFile::deserialize(fields).map(Some).map_err(damaged)
     }
 
-    pub(crate) fn write_side_file(&self, origin: Option<&Origin>, steps: Option<u64>) -> Result<()> {
-        let side = SideFile { format_version: FORMAT_VERSION, origin: origin.cloned(), steps };
+    pub(crate) fn write_side_file(
+        &self,
+        origin: Option<&Origin>,
+        steps: Option<u64>,
+        failed: BTreeSet<u64>,
+    ) -> Result<()> {
+        let side =
+            SideFile { format_version: FORMAT_VERSION, origin: origin.cloned(), steps, steps_with_failed_rows: failed };
         let text = serde_json::to_string_pretty(&side).map_err(Error::invalid)? + "\n";
         atomic::write(&self.path.join(SIDE_FILE), text.as_bytes())
     }
@@ -114,7 +123,7 @@ impl EpochFolder {
         if !old.is_empty() {
             atomic::sync(&self.path)?;
         }
-        self.write_side_file(origin, None)
+        self.write_side_file(origin, None, BTreeSet::new())
     }
 
     /// Removes what killed writers left.

@@ -19,6 +19,7 @@ pub(crate) struct Verification {
     pub(crate) epochs: u64,
     /// Epochs that rankwise began and did not finish.
     pub(crate) unfinished_epochs: Vec<u64>,
+    pub(crate) steps_with_failed_rows: u64,
     pub(crate) files: u64,
     pub(crate) items: u64,
     pub(crate) bytes: u64,
@@ -58,7 +59,13 @@ pub(crate) fn verify(cache: &Path, group: &Group) -> Result<Verification> {
 /// What the names and side files show, and the epoch and step of each file to read.
 fn list(cache: &Path) -> Result<(Verification, Vec<(u64, u64)>)> {
     let (mut report, mut files) = (Verification::default(), Vec::new());
-    for epoch in EpochFolder::epochs(cache)? {
+    let epochs = EpochFolder::epochs(cache)?;
+    for (earlier, later) in epochs.iter().zip(epochs.iter().skip(1)).filter(|(earlier, later)| **earlier + 1 < **later)
+    {
+        let cause = format!("it is missing, between epochs {earlier} and {later}");
+        report.problems.push(Error::file(&EpochFolder::new(cache, earlier + 1).path, cause).to_string());
+    }
+    for epoch in epochs {
         let folder = EpochFolder::new(cache, epoch);
         let side = folder.side_file().unwrap_or_else(|error| {
             report.problems.push(error.to_string());
@@ -68,6 +75,9 @@ fn list(cache: &Path) -> Result<(Verification, Vec<(u64, u64)>)> {
         let promised = side.as_ref().and_then(|side| side.steps).unwrap_or(present.last().map_or(0, |last| last + 1));
         let missing = (0..promised).filter(|step| !present.contains(step)).take(MOST_MISSING_NAMED);
         report.problems.extend(missing.map(|step| Error::file(&folder.batch_path(step), "it is missing").to_string()));
+        let stray = |&step| Error::file(&folder.batch_path(step), format!("its epoch has only {promised} steps"));
+        report.problems.extend(present.range(promised..).map(|step| stray(step).to_string()));
+        report.steps_with_failed_rows += side.as_ref().map_or(0, |side| side.steps_with_failed_rows.len() as u64);
         report.unfinished_epochs.extend(side.is_some_and(|side| side.steps.is_none()).then_some(epoch));
         report.epochs += 1;
         files.extend(present.into_iter().map(|step| (epoch, step)));

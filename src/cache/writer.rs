@@ -89,7 +89,9 @@ impl CachedBatchWriter {
     pub fn finish(&mut self) -> Result<()> {
         if let (Some(epoch), steps @ 1..) = (self.epoch, self.step) {
             self.on_rank_0("finishing an epoch", &EpochFolder::new(&self.cache, epoch), move |folder, progress| {
-                folder.sync(0..steps, progress).and_then(|()| folder.write_side_file(None, Some(steps)))
+                folder
+                    .sync(0..steps, progress)
+                    .and_then(|()| folder.write_side_file(None, Some(steps), Default::default()))
             })?;
         }
         (self.epoch, self.step) = (None, 0);

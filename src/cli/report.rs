@@ -4,7 +4,7 @@ use indicatif::DecimalBytes;
 use serde::Serialize;
 
 use crate::cache::Verification;
-use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming};
+use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming, Written};
 
 pub(super) trait Report: Serialize {
     fn lines(&self) -> Vec<String>;
@@ -98,7 +98,8 @@ impl Report for Inspection {
 
 impl Report for Warming {
     fn lines(&self) -> Vec<String> {
-        let Self { epochs, batch_ranks, steps, steps_written, rows, failed_rows, audio_hours, bytes, seconds } = *self;
+        let Self { epochs, batch_ranks, steps, written, seconds } = *self;
+        let Written { steps_written, rows, failed_rows, audio_hours, bytes } = written;
         let kept = steps - steps_written;
         let mut lines = vec![format!(
             "epochs 1 to {epochs}, batch_ranks {batch_ranks}: {steps_written} steps written, {kept} kept"
@@ -119,6 +120,12 @@ impl Report for Verification {
         let Self { epochs, files, items, bytes, seconds, .. } = *self;
         let mut lines = self.problems.clone();
         lines.extend(self.unfinished_epochs.iter().map(|epoch| format!("epoch {epoch} is unfinished")));
+        if self.steps_with_failed_rows > 0 {
+            lines.push(format!(
+                "{} steps hold rows that failed to load; warm tries them again",
+                self.steps_with_failed_rows
+            ));
+        }
         lines.push(format!(
             "read {items} items in {files} files of {epochs} epochs, {} in {seconds:.2} s: {}/s",
             DecimalBytes(bytes),
@@ -128,6 +135,11 @@ impl Report for Verification {
     }
 
     fn failure(&self) -> Option<String> {
-        (!self.problems.is_empty()).then(|| format!("damaged or missing files and items: {}", self.problems.len()))
+        (!self.problems.is_empty()).then(|| {
+            format!(
+                "{} files and items are damaged or missing; `warm --overwrite` mends a cache of its own",
+                self.problems.len()
+            )
+        })
     }
 }

@@ -34,6 +34,11 @@ impl Progress {
     pub(crate) fn advance(&self, units: u64) -> Result<()> {
         self.0.done.fetch_add(units, Relaxed);
         self.0.beats.fetch_add(1, Relaxed);
+        self.check()
+    }
+
+    /// Fails once the work is no longer wanted, and shows no life.
+    pub(crate) fn check(&self) -> Result<()> {
         if self.0.cancelled.load(Relaxed) { Err(Error::invalid("cancelled")) } else { Ok(()) }
     }
 }

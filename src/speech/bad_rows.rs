@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::dataset::Dataset;
 use super::filter::RowCounts;
-use super::recipe::OnBadRow;
+use super::recipe::{Mix, OnBadRow, Recipe};
 use super::rows::Scratch;
 use crate::error::{Error, Result, warn};
 use crate::plan::RowRef;
@@ -20,6 +20,16 @@ pub(super) struct BadRows {
     /// Rows that the index kept, and that then failed to load.
     failed: BTreeSet<RowRef>,
     first_failure: Option<(RowRef, String)>,
+    /// An epoch, and those of the rows that failed in this rank's slices of it.
+    own: (u64, BTreeSet<RowRef>),
+}
+
+/// Whether `bad` of so many `rows` end the job.
+pub(super) fn are_too_many(recipe: &Recipe, bad: u64, rows: u64) -> bool {
+    match recipe.on_bad_row {
+        OnBadRow::Fail => bad > 0,
+        OnBadRow::Skip => bad > ALWAYS_TOLERATED && bad as f64 > recipe.max_bad_fraction * rows as f64,
+    }
 }
 
 /// The first `most` rows that were found bad when they were indexed, each as its error.
@@ -30,7 +40,13 @@ pub(super) fn found_by_index(dataset: &Dataset, most: usize) -> Result<Vec<Error
         let bad = (0..).zip(index.records()).filter(|(_, record)| record.defect().is_some());
         for (row, record) in bad.take(wanted - errors.len()) {
             let cause = dataset.sources.diagnose(source, record, &mut scratch)?;
-            let cause = cause.unwrap_or_else(|| Error::invalid("its audio could not be read when it was indexed"));
+            let cause = cause.unwrap_or_else(|| {
+                let index = dataset.sources.index_paths[source].display();
+                Error::invalid(format!(
+                    "its audio could not be read when it was indexed; deleting {index} brings the row in, and makes \
+                     caches and saved states stale"
+                ))
+            });
             errors.push(dataset.blame(RowRef { source: source as u32, row }, cause));
         }
     }
@@ -40,7 +56,12 @@ pub(super) fn found_by_index(dataset: &Dataset, most: usize) -> Result<Vec<Error
 impl BadRows {
     /// Applies the recipe's rule to what the index found. With `report`, warns of those rows.
     pub(super) fn new(dataset: &Arc<Dataset>, report: bool) -> Result<Self> {
-        let ledger = Self { dataset: Arc::clone(dataset), failed: BTreeSet::new(), first_failure: None };
+        let ledger = Self {
+            dataset: Arc::clone(dataset),
+            failed: BTreeSet::new(),
+            first_failure: None,
+            own: Default::default(),
+        };
         ledger.check()?;
         let counts = &dataset.counts;
         if report && counts.bad() > 0 {
@@ -81,6 +102,28 @@ impl BadRows {
         self.check()
     }
 
+    /// The same for a row of this rank's own slice. The other ranks' failures are not known here, so this rank's are
+    /// also held against its share of the epoch.
+    pub(super) fn record_own(&mut self, row: RowRef, cause: &str, epoch: u64, ranks: usize) -> Result<()> {
+        self.record(row, cause)?;
+        if self.own.0 != epoch {
+            self.own = (epoch, BTreeSet::new());
+        }
+        self.own.1.insert(row);
+        let (recipe, sizes) =
+            (&self.dataset.recipe, self.dataset.indexes.iter().map(|index| index.records().len() as u64));
+        let in_epoch = match recipe.mix {
+            Mix::RoundRobin => sizes.len() as u64 * sizes.max().unwrap_or(0),
+            _ => sizes.sum(),
+        };
+        match (self.own.1.len() as u64, in_epoch.div_ceil(ranks as u64)) {
+            (bad, rows) if are_too_many(recipe, bad, rows) => {
+                Err(Error::TooManyBadRows { bad, rows, first: Box::new(self.first()) })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Adds the rows that failed on other ranks, and have been reported there.
     pub(super) fn merge(&mut self, rows: Vec<RowRef>, first: Option<(RowRef, String)>) {
         self.failed.extend(rows);
@@ -93,7 +136,7 @@ impl BadRows {
         match recipe.on_bad_row {
             OnBadRow::Fail if bad > 0 => Err(self.first()),
             _ if counts.kept == 0 => Err(self.no_row_left()),
-            _ if bad > ALWAYS_TOLERATED && bad as f64 > recipe.max_bad_fraction * rows as f64 => {
+            _ if are_too_many(recipe, bad, rows) => {
                 Err(Error::TooManyBadRows { bad, rows, first: Box::new(self.first()) })
             }
             _ => Ok(()),

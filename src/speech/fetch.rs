@@ -152,7 +152,7 @@ impl Fetcher {
         self.start_ahead();
         let Some((part, jobs)) = self.started.pop_front() else { return Ok(None) };
         let Fetched { batch, failures } = part.finish(jobs)?;
-        failures.iter().try_for_each(|(row, cause)| bad_rows.record(*row, cause))?;
+        failures.iter().try_for_each(|(row, cause)| bad_rows.record_own(*row, cause, self.epoch, self.ranks))?;
         let batch = match batch {
             Some(batch) => batch,
             None => SpeechBatch { is_filler: vec![true], step: self.place.step, ..self.filler(bad_rows)? },

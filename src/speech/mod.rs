@@ -27,6 +27,6 @@ pub use self::loader::{Batches, SpeechLoader};
 pub use self::recipe::{AudioRecipe, Mix, OnBadRow, Recipe, TextRecipe, UnitRecipe};
 pub(crate) use self::sample_corpus::{SampleCorpus, write_sample_corpus};
 pub use self::state::LoaderState;
-pub(crate) use self::warm::{WarmOptions, Warming, warm};
+pub(crate) use self::warm::{WarmOptions, Warming, Written, warm};
 pub use crate::audio::{Channels, Fbank, FbankOptions};
 pub use crate::text::Vocabulary;

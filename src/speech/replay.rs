@@ -9,7 +9,7 @@ use super::item::Loaded;
 use crate::cache::{BatchFile, EpochFolder, Origin};
 use crate::error::{Error, Result, warn};
 
-const ADVICE: &str = "run `rankwise warm` with --overwrite, or use another folder";
+const ADVICE: &str = "use another folder (each section needs its own), or replace it with `rankwise warm --overwrite`";
 
 /// What an epoch's folder holds, as seen by one recipe.
 pub(super) enum Holding {

@@ -30,7 +30,7 @@ pub(crate) struct WarmOptions<'a> {
     pub(crate) cache: &'a Path,
     pub(crate) epochs: u64,
     pub(crate) dtype: DType,
-    /// Whether epochs that hold other batches are replaced.
+    /// Whether epochs that hold other batches are replaced, and damaged files of finished ones.
     pub(crate) overwrite: bool,
 }
 
@@ -39,13 +39,29 @@ pub(crate) struct Warming {
     pub(crate) epochs: u64,
     pub(crate) batch_ranks: usize,
     pub(crate) steps: u64,
-    /// The other steps' files were there. The counts below are of these.
+    /// The other steps' files were there.
+    #[serde(flatten)]
+    pub(crate) written: Written,
+    pub(crate) seconds: f64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Written {
     pub(crate) steps_written: u64,
     pub(crate) rows: u64,
     pub(crate) failed_rows: u64,
     pub(crate) audio_hours: f64,
     pub(crate) bytes: u64,
-    pub(crate) seconds: f64,
+}
+
+impl Written {
+    fn add(&mut self, other: Self) {
+        self.steps_written += other.steps_written;
+        self.rows += other.rows;
+        self.failed_rows += other.failed_rows;
+        self.audio_hours += other.audio_hours;
+        self.bytes += other.bytes;
+    }
 }
 
 pub(crate) fn warm(recipe: &Recipe, group: &Group, options: &WarmOptions) -> Result<Warming> {
@@ -54,13 +70,16 @@ pub(crate) fn warm(recipe: &Recipe, group: &Group, options: &WarmOptions) -> Res
         "the options of warm",
         format_args!("{} epochs, overwrite {}", options.epochs, options.overwrite),
     )?;
-    let dataset = Dataset::open(recipe, group, options.dtype)?;
+    let mut recipe = recipe.clone();
+    recipe.cache_dir = None;
+    let dataset = Dataset::open(&recipe, group, options.dtype)?;
     let mut bad_rows = group.agree(TASK, BadRows::new(&dataset, group.rank() == 0))?;
     group.expect_shared_folder(cache)?;
     let busy = || Error::file(cache, "another job is warming this cache");
-    let lock = (group.rank() == 0).then(|| FileLock::try_take(cache)?.ok_or_else(busy));
+    let lock = (group.rank() == 0).then(|| FileLock::try_take(cache, "")?.ok_or_else(busy));
     let _lock = group.agree(TASK, lock.transpose())?;
     let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(&dataset, group.size(), options))?);
+    group.on_root(TASK, || dataset.sources.copy_indexes(&dataset.indexes, cache))?;
 
     let mut total = Warming { epochs: options.epochs, batch_ranks: origin.batch_ranks, ..Default::default() };
     for epoch in 1..=options.epochs {
@@ -69,6 +88,7 @@ pub(crate) fn warm(recipe: &Recipe, group: &Group, options: &WarmOptions) -> Res
             folder: EpochFolder::new(cache, epoch),
             origin: origin.clone(),
             epoch,
+            overwrite: options.overwrite,
         };
         bad_rows = Arc::new(job).run(group, bad_rows, &mut total)?;
     }
@@ -96,7 +116,8 @@ fn choose_batch_ranks(dataset: &Dataset, ranks: usize, options: &WarmOptions) ->
 #[derive(Clone, Serialize, Deserialize)]
 struct Found {
     present: BTreeSet<u64>,
-    finished: bool,
+    /// Those that need no look. The files of an unfinished epoch may never have reached the disk.
+    trusted: BTreeSet<u64>,
     steps: u64,
 }
 
@@ -105,6 +126,7 @@ struct EpochJob {
     folder: EpochFolder,
     origin: Origin,
     epoch: u64,
+    overwrite: bool,
 }
 
 impl EpochJob {
@@ -114,9 +136,8 @@ impl EpochJob {
             .supervise(Status::new(TASK, 0), move |progress| (rank == 0).then(|| job.prepare(progress)).transpose())?;
         let Some(found) = group.broadcast(found, 0)? else { return Ok(bad_rows) };
         total.steps += found.steps;
-        // The files of an unfinished epoch may never have reached the disk, so they are read before they are kept.
-        let (steps, finished) = (found.steps, found.finished);
-        let to_do: Vec<u64> = (0..steps).filter(|step| !(finished && found.present.contains(step))).collect();
+        let steps = found.steps;
+        let to_do: Vec<u64> = (0..steps).filter(|step| !found.trusted.contains(step)).collect();
         let own: BTreeSet<u64> = to_do.iter().copied().skip(rank).step_by(ranks).collect();
         let (task, job) = (format!("epoch {}", self.epoch), Arc::clone(&self));
         let (written, mut bad_rows) = group.supervise(Status::new(&task, to_do.len() as u64), move |progress| {
@@ -127,17 +148,16 @@ impl EpochJob {
         })?;
 
         let own = (written, bad_rows.failed().collect::<Vec<_>>(), bad_rows.first_failure());
-        for (written, failed, first) in group.all_gather(&own)? {
+        let mut with_failures = BTreeSet::new();
+        for ((written, steps), failed, first) in group.all_gather(&own)? {
             bad_rows.merge(failed, first);
-            total.steps_written += written.steps_written;
-            total.rows += written.rows;
-            total.failed_rows += written.failed_rows;
-            total.audio_hours += written.audio_hours;
-            total.bytes += written.bytes;
+            with_failures.extend(steps);
+            total.written.add(written);
         }
         group.agree(&task, bad_rows.check())?;
-        if !finished {
-            group.on_root("finishing an epoch", || self.folder.write_side_file(Some(&self.origin), Some(steps)))?;
+        if !to_do.is_empty() {
+            let finish = || self.folder.write_side_file(Some(&self.origin), Some(steps), with_failures);
+            group.on_root("finishing an epoch", finish)?;
         }
         Ok(bad_rows)
     }
@@ -150,7 +170,15 @@ impl EpochJob {
             _ => self.folder.begin(Some(&self.origin), progress).map(|()| None)?,
         };
         let planned = self.plan().count() as u64;
-        Ok(Found { present: self.folder.steps()?, finished: steps == Some(planned), steps: planned })
+        let (present, mut trusted) = (self.folder.steps()?, BTreeSet::new());
+        if let Some(side) = self.folder.side_file()?.filter(|_| steps == Some(planned) && !self.overwrite) {
+            trusted = &present - &side.steps_with_failed_rows;
+        }
+        if steps.is_some() && (0..planned).any(|step| !trusted.contains(&step)) {
+            // No file changes under a mark that calls it complete.
+            self.folder.write_side_file(Some(&self.origin), None, BTreeSet::new())?;
+        }
+        Ok(Found { present, trusted, steps: planned })
     }
 
     fn plan(&self) -> impl Iterator<Item = (u64, Vec<RowRef>)> {
@@ -182,8 +210,15 @@ impl EpochJob {
         Ok(missing)
     }
 
+    /// Also returns the steps in which a row failed.
+    ///
     /// Rows stream from the workers into the files, so memory does not grow with the global batch.
-    fn write(&self, steps: &BTreeSet<u64>, bad_rows: &mut BadRows, progress: &Progress) -> Result<Warming> {
+    fn write(
+        &self,
+        steps: &BTreeSet<u64>,
+        bad_rows: &mut BadRows,
+        progress: &Progress,
+    ) -> Result<(Written, BTreeSet<u64>)> {
         let own = self.plan().filter(|(step, _)| steps.contains(step)).take(steps.len());
         let jobs = own.flat_map(|(step, rows)| {
             let last = rows.len() - 1;
@@ -199,12 +234,17 @@ impl EpochJob {
                 }
             })
         });
-        let (workers, mut written, mut open) = (Workers::new(self.dataset.threads)?, Warming::default(), None);
+        let (workers, mut written, mut open) = (Workers::new(self.dataset.threads)?, Written::default(), None);
+        let mut with_failures = BTreeSet::new();
         for encoded in workers.in_order(16 * self.dataset.threads, jobs) {
             let (step, ends_step, row, frames, item) = encoded?;
             match frames {
                 Ok(frames) => written.audio_hours += frames as f64 / 360_000.0,
-                Err(cause) => bad_rows.record(row, &cause).map(|()| written.failed_rows += 1)?,
+                Err(cause) => {
+                    bad_rows.record(row, &cause)?;
+                    written.failed_rows += 1;
+                    with_failures.insert(step);
+                }
             }
             let mut file = open.take().map_or_else(|| BatchFileWriter::create(&self.folder.batch_path(step)), Ok)?;
             file.add(&item)?;
@@ -217,6 +257,6 @@ impl EpochJob {
             }
             progress.advance(ends_step.into())?;
         }
-        Ok(written)
+        Ok((written, with_failures))
     }
 }

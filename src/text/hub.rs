@@ -45,7 +45,7 @@ impl HubFile {
             return Ok(theirs);
         }
         // One rank downloads, and those that share its folder wait.
-        let _lock = FileLock::wait(path.parent().unwrap_or(&folder), || progress.advance(0))?;
+        let _lock = FileLock::wait(path.parent().unwrap_or(&folder), "", progress)?;
         if !path.is_file() {
             let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| HUB.into());
             let Self { repository, revision, name } = self;

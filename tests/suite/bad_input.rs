@@ -118,3 +118,23 @@ fn a_manifest_edited_under_a_running_job_is_noticed() {
     corpus.edit("a.tsv", "a6.wav", "a1.wav");
     assert_fails(loader.next_batch(), &["a.tsv:8", "has changed"]);
 }
+
+#[test]
+fn many_ranks_do_not_hide_that_much_audio_is_lost() {
+    let corpus = Corpus::of(&[200]);
+    let recipe = corpus.recipe("fixed_batch_size: 2; max_bad_fraction: 0.2");
+    let mut loader = SpeechLoader::new(&recipe, &rankwise::Group::detached(1, 4).unwrap(), DType::F32).unwrap();
+    (0..200).step_by(2).for_each(|row| corpus.write(&format!("a{row}.wav"), ""));
+    assert_fails(loader.iterate_batches().collect::<Result<Vec<_>, _>>(), &["11 of 50 rows"]);
+}
+
+#[test]
+fn audio_that_arrives_late_does_not_make_a_state_stale() {
+    let corpus = Corpus::of(&[4]);
+    fs::rename(corpus.path("a1.wav"), corpus.path("away")).unwrap();
+    let state = corpus.loader("fixed_batch_size: 4").unwrap().state().unwrap();
+    fs::rename(corpus.path("away"), corpus.path("a1.wav")).unwrap();
+    let mut loader = corpus.loader("fixed_batch_size: 4; micro_batches: null").unwrap();
+    loader.restore(&state).unwrap();
+    assert_eq!(ids(&epoch(&mut loader)), ["a0", "a2", "a3"]);
+}

@@ -59,6 +59,7 @@ fn replay_gives_the_computed_batches_without_the_audio() {
         |keys: &str| corpus.loader(keys).and_then(|mut loader| loader.set_epoch(3).map(|()| epoch(&mut loader)));
     assert_eq!(third(&cached).unwrap(), third(KEYS).unwrap());
     (0..30).for_each(|row| corpus.write(&format!("a{row}.wav"), ""));
+    fs::remove_dir_all(corpus.path("index")).unwrap();
     assert_eq!(load(&cached).unwrap(), computed);
 }
 
@@ -100,4 +101,27 @@ fn audiocraft_reads_a_warmed_cache_in_which_a_failed_row_keeps_its_place() {
     corpus.write("a5.wav", "");
     assert_eq!(rankwise(corpus.folder(), "warm recipe.yaml --cache cache --json").succeeded().json()["failed_rows"], 1);
     python(corpus.folder(), "batch_cache.check_speech");
+}
+
+#[test]
+fn a_row_that_failed_is_tried_again_and_overwrite_mends_damage() {
+    let (corpus, whole) = (Corpus::of(&[30, 7]), files(&warmed().path("cache")));
+    corpus.loader(KEYS).unwrap();
+    fs::rename(corpus.path("a5.wav"), corpus.path("away")).unwrap();
+    assert_eq!(rankwise(corpus.folder(), WARM).succeeded().json()["failed_rows"], 2);
+    assert_contains(&rankwise(corpus.folder(), "verify cache").succeeded().stdout, &["2 steps hold rows that failed"]);
+    fs::rename(corpus.path("away"), corpus.path("a5.wav")).unwrap();
+    assert_eq!(rankwise(corpus.folder(), WARM).succeeded().json()["steps_written"], 2);
+
+    corpus.write("cache/00001/000003.zip", "PK");
+    assert_eq!(rankwise(corpus.folder(), &format!("{WARM} --overwrite")).succeeded().json()["steps_written"], 1);
+    assert!(files(&corpus.path("cache")) == whole);
+}
+
+#[test]
+fn verify_names_a_lost_epoch_and_a_stray_file() {
+    let corpus = warmed();
+    fs::rename(corpus.path("cache/00002"), corpus.path("cache/00003")).unwrap();
+    fs::copy(corpus.path("cache/00001/000000.zip"), corpus.path("cache/00001/000099.zip")).unwrap();
+    rankwise(corpus.folder(), "verify cache").failed(&["00002: it is missing", "000099.zip: its epoch has only"]);
 }

@@ -20,8 +20,8 @@ fn mel(hertz: f32) -> f32 {
 impl MelFilters {
     pub(super) fn new(count: usize, sample_rate: u32, fft_size: usize) -> Result<Self> {
         let refused = |cause| Error::invalid(format!("{count} mel bins are too {cause} at {sample_rate} Hz"));
-        if count < 3 {
-            return Err(refused("few"));
+        if !(3..=fft_size / 2).contains(&count) {
+            return Err(refused(if count < 3 { "few" } else { "many" }));
         }
         let (low, bin_width) = (mel(LOWEST_HERTZ), sample_rate as f32 / fft_size as f32);
         let spacing = (mel(sample_rate as f32 / 2.0) - low) / (count as f32 + 1.0);
@@ -33,10 +33,10 @@ impl MelFilters {
                 true => (mel - left) / (centre - left) / POWER_GAIN,
                 false => (right - mel) / (right - centre) / POWER_GAIN,
             };
-            let weights: Vec<f32> = bins[first..].iter().take_while(|&&mel| mel < right).map(weight).collect();
-            if weights.is_empty() { Err(refused("many (one would cover no FFT bin)")) } else { Ok((first, weights)) }
+            // Of 128 filters at 16 kHz, one covers no bin. Its feature is constant, as in fairseq2.
+            (first, bins[first..].iter().take_while(|&&mel| mel < right).map(weight).collect())
         };
-        Ok(Self { filters: (0..count).map(filter).collect::<Result<_>>()? })
+        Ok(Self { filters: (0..count).map(filter).collect() })
     }
 
     pub(super) fn count(&self) -> usize {

@@ -79,7 +79,7 @@ fn bad_samples_and_options_are_refused() {
         assert!(fbank.compute(&[vec![0.0; 500], vec![bad]].concat(), DType::F32).is_err());
     }
     assert!(fbank.compute(&[0.0; 500], DType::I64).is_err());
-    for num_mel_bins in [0, 2, 200, usize::MAX] {
+    for num_mel_bins in [0, 2, 257, usize::MAX] {
         assert!(Fbank::new(&FbankOptions { num_mel_bins, ..Default::default() }).is_err());
     }
     assert!(Fbank::new(&FbankOptions { sample_rate: 0, ..Default::default() }).is_err());

@@ -10,7 +10,7 @@ use sha2::Digest;
 
 use super::record::Record;
 use crate::comm::Progress;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::format::atomic::AtomicFile;
 use crate::speech::manifest::{Manifest, Stamp};
 
@@ -74,9 +74,9 @@ impl IndexFile {
         Ok(crc.finalize() == self.footer.manifest_crc)
     }
 
-    /// Writes the index again with the manifest's present stamp, which spares the next job reading it through.
-    pub(super) fn restamp(&self, path: &Path, manifest: &Manifest) -> Result<()> {
-        let mut writer = IndexWriter::create(path, manifest)?;
+    pub(super) fn copy_to(&self, path: &Path, manifest: &Manifest, stamp: Stamp) -> Result<()> {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).at("write", path)?;
+        let mut writer = IndexWriter { stamp, ..IndexWriter::create(path, manifest)? };
         writer.append(self.records())?;
         writer.finish(self.footer.manifest_crc)
     }

@@ -6,7 +6,7 @@ mod record;
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,18 +14,20 @@ use bytes::Bytes;
 pub(super) use self::file::IndexFile;
 pub(super) use self::record::Record;
 use super::Recipe;
+use super::bad_rows::are_too_many;
 use super::manifest::{Manifest, Stamp, list_manifests};
 use super::rows::{Defect, RowReader, Scratch};
 use crate::comm::{Group, Progress, Status};
 use crate::error::{Error, Result};
-use crate::format::{Fault, FileLock, Source, digest, hex, user_cache_folder};
+use crate::format::{Fault, FileLock, Source, atomic, digest, hex, user_cache_folder};
 
 /// A recipe's manifests, and what reads their rows.
 pub(super) struct Sources {
     pub(super) reader: RowReader,
     pub(super) manifests: Vec<Manifest>,
     index_dir: PathBuf,
-    index_paths: Vec<PathBuf>,
+    pub(super) index_paths: Vec<PathBuf>,
+    recipe: Recipe,
 }
 
 impl Sources {
@@ -47,7 +49,13 @@ impl Sources {
                 manifest.path.file_stem().unwrap_or_default().to_string_lossy().chars().take(32).collect();
             index_dir.join(format!("{stem}-{}.index", hex(&digest([paths[0], paths[1], settings.as_bytes()]))))
         };
-        Ok(Self { index_paths: manifests.iter().map(index_path).collect(), reader, manifests, index_dir })
+        Ok(Self {
+            index_paths: manifests.iter().map(index_path).collect(),
+            reader,
+            manifests,
+            index_dir,
+            recipe: recipe.clone(),
+        })
     }
 
     /// A row's line, which has to be the one that was indexed.
@@ -66,30 +74,57 @@ impl Sources {
         Ok(self.reader.measure(&self.manifests[source].columns, &line, scratch).err().map(|(_, error)| error))
     }
 
+    /// Where a cache keeps its copy of an index. The name holds no path, since caches and recipes are moved.
+    fn copy_path(&self, cache: &Path, source: usize) -> PathBuf {
+        cache.join(format!("index/{source}-{}.index", hex(&digest([self.reader.token_settings().to_string()]))))
+    }
+
+    /// With these a host that has neither the index nor the audio can replay `cache`.
+    pub(super) fn copy_indexes(&self, indexes: &[IndexFile], cache: &Path) -> Result<()> {
+        let copy = |(source, (index, manifest)): (usize, (&IndexFile, &Manifest))| {
+            let path = self.copy_path(cache, source);
+            index.copy_to(&path, manifest, manifest.stamp.without_times()).and_then(|()| atomic::sync(&path))
+        };
+        indexes.iter().zip(&self.manifests).enumerate().try_for_each(copy)
+    }
+
     /// Each manifest's index, where it is there and up to date.
     ///
-    /// Audio that could not be read may have arrived since. With a `share`, that part of those rows is tried again.
+    /// Audio that could not be read may have arrived since. A new index would make caches and saved states stale, so
+    /// such rows are tried again only where they would end the job: with a `share`, that part of them.
     fn find_indexes(&self, share: Option<(usize, usize)>, progress: &Progress) -> Result<Vec<Option<IndexFile>>> {
-        let mut scratch = Scratch::default();
         let find = |(source, (manifest, path)): (usize, (&Manifest, &PathBuf))| {
-            progress.advance(0)?;
-            let Some(index) = IndexFile::open(path) else { return Ok(None) };
-            if !index.describes(manifest, progress)? {
-                return Ok(None);
-            }
-            let Some((rank, ranks)) = share else { return Ok(Some(index)) };
-            let unread = index.records().iter().filter(|record| record.defect() == Some(Defect::Audio));
-            for record in unread.skip(rank).step_by(ranks) {
-                if progress.advance(0).and(self.diagnose(source, record, &mut scratch))?.is_none() {
-                    return Ok(None);
+            let copy = self.recipe.cache_dir.as_ref().map(|cache| self.copy_path(cache, source));
+            for index in [path].into_iter().chain(&copy).filter_map(|path| IndexFile::open(path)) {
+                if progress.advance(0).and(index.describes(manifest, progress))? {
+                    if share.is_some_and(|(rank, _)| rank == 0) && !index.has_stamp_of(manifest) {
+                        // It only spares the next job reading the manifest through, and the folder may be read-only.
+                        let _ = index.copy_to(path, manifest, manifest.stamp);
+                    }
+                    return Ok(Some(index));
                 }
             }
-            if rank == 0 && !index.has_stamp_of(manifest) {
-                let _ = index.restamp(path, manifest); // it only saves time, and the folder may be read-only
-            }
-            Ok(Some(index))
+            Ok(None)
         };
-        self.manifests.iter().zip(&self.index_paths).enumerate().map(find).collect()
+        let mut found: Vec<_> =
+            self.manifests.iter().zip(&self.index_paths).enumerate().map(find).collect::<Result<_>>()?;
+        let records = found.iter().flatten().flat_map(IndexFile::records);
+        let (bad, rows) =
+            records.fold((0, 0), |(bad, rows), record| (bad + u64::from(record.defect().is_some()), rows + 1));
+        let Some((rank, ranks)) = share.filter(|_| bad == rows || are_too_many(&self.recipe, bad, rows)) else {
+            return Ok(found);
+        };
+        let mut scratch = Scratch::default();
+        for (source, slot) in found.iter_mut().enumerate() {
+            let unread =
+                slot.iter().flat_map(IndexFile::records).filter(|record| record.defect() == Some(Defect::Audio));
+            let retry = |record| progress.advance(0).and(self.diagnose(source, record, &mut scratch));
+            let mut outcomes = unread.skip(rank).step_by(ranks).map(retry);
+            if outcomes.find(|outcome| !matches!(outcome, Ok(Some(_)))).transpose()?.is_some() {
+                *slot = None;
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -114,10 +149,10 @@ pub(super) fn open_indexes(sources: &Arc<Sources>, group: &Group, threads: usize
     let mut _lock = None;
     if !stale.is_empty() && group.size() == 1 {
         // Ranks with no way to each other all come here. One builds, and the others then find it done.
+        let name = hex(&digest(sources.index_paths.iter().map(|path| path.as_os_str().as_bytes()))) + ".";
         let folder = sources.index_dir.clone();
-        _lock = Some(
-            group.supervise(Status::new(TASK, 0), move |progress| FileLock::wait(&folder, || progress.advance(0)))?,
-        );
+        let task = format!("waiting for another job's indexing in {}", folder.display());
+        _lock = Some(group.supervise(Status::new(&task, 0), move |progress| FileLock::wait(&folder, &name, progress))?);
         found = find(share)?;
         stale = stale_anywhere(&found)?;
     }

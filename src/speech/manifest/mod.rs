@@ -31,6 +31,10 @@ impl Stamp {
         let file = std::fs::metadata(path).at("read", path)?;
         Ok(Self { len: file.len(), times: [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()] })
     }
+
+    pub(super) fn without_times(self) -> Self {
+        Self { times: [0; 4], ..self }
+    }
 }
 
 pub(super) struct Manifest {

@@ -27,7 +27,7 @@ pub(super) fn plain_text(path: &Path, folder: &Path, progress: &Progress) -> Res
     if copy.is_file() {
         return Ok(copy);
     }
-    let _lock = FileLock::wait(folder, || progress.advance(0))?;
+    let _lock = FileLock::wait(folder, &family, progress)?;
     if !copy.is_file() {
         for older in fs::read_dir(folder).at("list", folder)?.flatten() {
             if older.file_name().to_str().is_some_and(|name| name.starts_with(&family) && name.ends_with(".tsv")) {

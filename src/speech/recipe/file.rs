@@ -37,7 +37,8 @@ impl Recipe {
         ];
         let others = [self.manifest_path_prefix.get_or_insert_default(), &mut self.audio.audio_root_dir];
         for path in optional.into_iter().flatten().chain(others) {
-            *path = folder.join(&path);
+            let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+            *path = in_home.unwrap_or_else(|| folder.join(&path));
         }
         for model in [&mut text.from_model, &mut self.unit_tokenization.from_model].into_iter().flatten() {
             if !Card::is_published(model) {

@@ -64,11 +64,13 @@ pub struct Recipe {
     /// The rank count that batch sizes are stated for. The default is the resume state's, the cache's or the real one.
     pub batch_ranks: Option<usize>,
     /// Batches for each rank and step.
+    #[serde(deserialize_with = "micro_batches")]
     pub micro_batches: usize,
     /// What a row that cannot be used does.
     #[serde(deserialize_with = "null_as_default")]
     pub on_bad_row: OnBadRow,
     /// The job ends once more than this share of the rows, and more than 10, are bad.
+    #[serde(deserialize_with = "max_bad_fraction")]
     pub max_bad_fraction: f64,
     /// Worker threads. The default is this rank's cores.
     pub num_threads: Option<usize>,
@@ -87,16 +89,22 @@ pub struct Recipe {
 #[non_exhaustive]
 pub struct AudioRecipe {
     /// The folder that audio paths are relative to.
+    #[serde(deserialize_with = "audio_root_dir")]
     pub audio_root_dir: PathBuf,
     /// Whether each bin is standardised over its clip.
+    #[serde(deserialize_with = "fbanks_standardize_audio")]
     pub fbanks_standardize_audio: bool,
     /// Features in a frame.
+    #[serde(deserialize_with = "fbanks_num_mel_bins")]
     pub fbanks_num_mel_bins: usize,
     /// What samples are multiplied by.
+    #[serde(deserialize_with = "fbanks_waveform_scale")]
     pub fbanks_waveform_scale: f32,
     /// Clips at other rates are resampled to this one.
+    #[serde(deserialize_with = "sample_rate")]
     pub sample_rate: u32,
     /// How several channels become one.
+    #[serde(deserialize_with = "channels")]
     pub channels: Channels,
 }
 
@@ -159,6 +167,19 @@ pub enum OnBadRow {
 fn null_as_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(value: D) -> Result<T, D::Error> {
     Option::deserialize(value).map(Option::unwrap_or_default)
 }
+
+/// The same for keys whose default is not their type's.
+macro_rules! null_as_default_of {
+    ($section:ty: $($key:ident: $type:ty),*) => {$(
+        fn $key<'de, D: serde::Deserializer<'de>>(value: D) -> Result<$type, D::Error> {
+            Ok(Option::deserialize(value)?.unwrap_or_else(|| <$section>::default().$key))
+        }
+    )*};
+}
+
+null_as_default_of!(Recipe: micro_batches: usize, max_bad_fraction: f64);
+null_as_default_of!(AudioRecipe: audio_root_dir: PathBuf, sample_rate: u32, channels: Channels);
+null_as_default_of!(AudioRecipe: fbanks_standardize_audio: bool, fbanks_num_mel_bins: usize, fbanks_waveform_scale: f32);
 
 impl Default for Recipe {
     fn default() -> Self {

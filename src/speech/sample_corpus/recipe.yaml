@@ -48,3 +48,4 @@ eval_data:
   fixed_batch_size: 8
   mix: once
   shuffle_window: null
+  cache_dir: null              # each section needs a folder of its own
