@@ -7,11 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import sampling
 import speech
 from measure import OURS
 from peers.sources import MissingSourceError
 
-GROUPS = {"fbank": speech.fbank, "load": speech.load}
+GROUPS = {"fbank": speech.fbank, "load": speech.load, "sample": sampling.sample}
 
 
 def compare(group: str, corpus: Path) -> bool:

@@ -1,12 +1,14 @@
-//! Replays a warmed cache on every rank, and resumes from the middle of an epoch.
+//! Replays a warmed cache on every rank, resumes from the middle of an epoch, and draws tokens.
 //!
 //! `mpirun -n 2 quickstart RECIPE CACHE`; `launch/demo` makes both and runs it.
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use rankwise::rng::with_rank_rng;
+use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Recipe, SpeechLoader};
-use rankwise::{DType, Group, Reduce};
+use rankwise::{DType, Group, Reduce, TensorRef};
 
 fn main() -> ExitCode {
     // An error or a panic on any rank is printed, and ends the whole job.
@@ -16,7 +18,8 @@ fn main() -> ExitCode {
         let mut recipe = Recipe::load(recipe, "train_data")?;
         recipe.cache_dir = Some(cache.into());
         replay(&recipe, group)?;
-        resume(&recipe, group)
+        resume(&recipe, group)?;
+        generate(group)
     })
 }
 
@@ -53,6 +56,23 @@ fn resume(recipe: &Recipe, group: &Group) -> Result<()> {
     ensure!(second.next_batch()? == first.next_batch()?, "the resumed loader gave another batch");
     if group.rank() == 0 {
         println!("resumed from {saved}");
+    }
+    Ok(())
+}
+
+fn generate(group: &Group) -> Result<()> {
+    let logits: Vec<f32> = (0..32).map(|token| -0.3 * token as f32).collect();
+    let (shape, sampler) = ([logits.len()], Sampler::logits(0.9).top_k(20).top_p(0.95));
+    let logits = TensorRef::new(&logits, &shape)?;
+    // Each rank draws its own tokens, and the same ones in every run.
+    let tokens = with_rank_rng(1234, group.rank(), || {
+        let randomness = Randomness::from_generator();
+        (0..12)
+            .map(|step| Ok(sampler.sample(logits, &randomness.step(step))?.as_slice::<i64>()?[0]))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    for (rank, tokens) in group.gather(&tokens, 0)?.iter().flatten().enumerate() {
+        println!("rank {rank} drew {tokens:?}");
     }
     Ok(())
 }

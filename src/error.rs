@@ -119,6 +119,18 @@ pub enum Error {
         /// Why there is no transport.
         cause: String,
     },
+    /// One row of a batch cannot be sampled from.
+    #[error("cannot sample from row {row}: {cause}")]
+    #[non_exhaustive]
+    Row {
+        /// The first such row, counted from 0 over all leading dimensions.
+        row: usize,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// There is no GPU to use, or its driver refused a call.
+    #[error("CUDA: {0}")]
+    Gpu(String),
     /// The caller's own code returned an error or panicked.
     #[error("{0}")]
     Callback(String),

@@ -7,7 +7,10 @@
 //! - [`run`] and [`Group`]: ranks and collectives that fail together and never hang.
 //! - [`speech`]: SeamlessM4T's recipes and manifests, as batches.
 //! - [`cache`]: AudioCraft's batch cache, written and replayed.
+//! - [`sample`] and [`rng`]: the same token on CPU and GPU; torch's generator, and rank scopes.
 //! - [`load`] and [`save`]: `torch.save` files, with no libtorch.
+//!
+//! The crates whose types appear in this API are re-exported, so that a program need not guess their versions.
 
 // Warming, inspecting and verifying are reached through the command alone.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
@@ -18,22 +21,32 @@ pub mod cache;
 #[doc(hidden)]
 pub mod cli;
 mod comm;
+#[cfg(feature = "cuda")]
+mod device;
 mod error;
 mod format;
 mod host;
 mod plan;
-mod rng;
+pub mod rng;
+pub mod sample;
 mod simd;
 pub mod speech;
 mod tensor;
 mod text;
 mod workers;
 
+#[cfg(feature = "mpi")]
+pub use mpi;
+pub use {half, ndarray};
+
 pub use self::comm::{Group, Number, Reduce, run, run_threads};
+#[cfg(feature = "cuda")]
+pub use self::device::DeviceTensor;
 pub use self::error::{Error, Result};
 pub use self::format::torch::{load, save};
-pub use self::tensor::{Construction, DType, Element, Object, Tensor, Value, collate, length_to_mask};
+pub use self::tensor::{Construction, DType, Element, Object, Tensor, TensorRef, Value, collate, length_to_mask};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/sampling.md")]
+struct Manual;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use crate::error::{Error, Result};
@@ -110,6 +110,28 @@ impl<T> Pending<T> {
     pub(crate) fn wait(self) -> Result<T> {
         self.0.recv().unwrap_or_else(|_| Err(Error::invalid("the worker threads were stopped")))
     }
+}
+
+/// Gives each of `pieces` to `work`, on the caller's thread and on up to `threads - 1` that are kept for the purpose.
+///
+/// It serves calls of under a millisecond, for which starting threads would cost too much.
+pub(crate) fn share_out<T>(threads: usize, pieces: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    const MOST_HELPERS: usize = 15;
+    static HELPERS: OnceLock<(u32, Option<rayon_core::ThreadPool>)> = OnceLock::new();
+    let start = || {
+        let count = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MOST_HELPERS);
+        let pool = rayon_core::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "rankwise-helper".into());
+        (std::process::id(), pool.build().ok())
+    };
+    // A forked child has the pool, but not its threads.
+    let ours = (threads > 1).then(|| HELPERS.get_or_init(start)).filter(|(process, _)| *process == std::process::id());
+    let Some((_, Some(pool))) = ours else { return pieces.for_each(work) };
+    let pieces = Mutex::new(pieces);
+    let drain = || std::iter::from_fn(|| lock(&pieces).next()).for_each(&work);
+    pool.in_place_scope(|scope| {
+        (0..pool.current_num_threads().min(threads - 1)).for_each(|_| scope.spawn(|_| drain()));
+        drain();
+    });
 }
 
 #[cfg(test)]

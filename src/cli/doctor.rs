@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::gpu::{GpuReport, examine_gpus};
 use super::report::{Report, table};
 use crate::comm::Group;
 use crate::error::Result;
@@ -17,6 +18,8 @@ pub(super) struct Examination {
     hosts: usize,
     ranks: Vec<Rank>,
     advice: Vec<String>,
+    /// One for each rank, where they were asked for.
+    gpus: Vec<GpuReport>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +34,7 @@ struct Rank {
     simd: String,
 }
 
-pub(super) fn examine(group: &Group) -> Result<Examination> {
+pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
     let place = group.placement();
     let own = Rank {
         rank: group.rank(),
@@ -45,7 +48,12 @@ pub(super) fn examine(group: &Group) -> Result<Examination> {
         group.all_gather_as("doctor", Ok(&(own, place.binding_advice())))?.into_iter().unzip();
     let first_advice =
         advice.into_iter().enumerate().find_map(|(rank, advice)| Some(format!("rank {rank}: {}", advice?)));
-    let features = [("cli", true), ("hub", cfg!(feature = "hub")), ("mpi", cfg!(feature = "mpi"))];
+    let features = [
+        ("cli", true),
+        ("cuda", cfg!(feature = "cuda")),
+        ("hub", cfg!(feature = "hub")),
+        ("mpi", cfg!(feature = "mpi")),
+    ];
     Ok(Examination {
         version: env!("CARGO_PKG_VERSION"),
         features: features.into_iter().filter_map(|(name, built)| built.then_some(name)).collect(),
@@ -53,6 +61,7 @@ pub(super) fn examine(group: &Group) -> Result<Examination> {
         hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
         ranks,
         advice: first_advice.into_iter().collect(),
+        gpus: if with_gpus { examine_gpus(group)? } else { Vec::new() },
     })
 }
 
@@ -68,6 +77,7 @@ impl Report for Examination {
         };
         lines.extend(table(&["rank", "host", "cores", "threads", "simd"], self.ranks.iter().map(row)));
         lines.extend(self.advice.iter().map(|advice| format!("\n{advice}")));
+        lines.extend(self.gpus.iter().flat_map(GpuReport::lines));
         lines
     }
 }

@@ -1,6 +1,7 @@
 //! The `rankwise` command: arguments in, reports out.
 
 mod doctor;
+mod gpu;
 mod progress;
 mod report;
 
@@ -59,7 +60,11 @@ enum Command {
         dir: PathBuf,
     },
     /// Show the ranks, their hosts and cores, and this build's features
-    Doctor,
+    Doctor {
+        /// Also check each rank's GPU: compare every kernel with the CPU, and time it
+        #[arg(long)]
+        gpu: bool,
+    },
 }
 
 #[derive(Args)]
@@ -127,7 +132,7 @@ impl Arguments {
                 self.print(group, &warm(&recipe.load(group)?, group, &options)?)
             }
             Command::Verify { dir } => self.print(group, &crate::cache::verify(dir, group)?),
-            Command::Doctor => self.print(group, &doctor::examine(group)?),
+            Command::Doctor { gpu } => self.print(group, &doctor::examine(group, *gpu)?),
         }
     }
 

@@ -75,14 +75,14 @@ impl Group {
     /// In that case the group is [detached](Self::detached), with the launcher's rank and size: the processes never act
     /// as so many copies of rank 0. To connect them, use [`run`](crate::run) with the feature `mpi`.
     pub fn solo() -> Result<Self> {
-        let Some(launch) = Launch::detect()? else { return Self::new(0, 1, Link::Solo, Placement::here(1)) };
+        let Some(launch) = Launch::detect()? else { return Self::new(0, 1, Link::Solo, Placement::here(0, 1)) };
         let advice = match (launch.launcher, cfg!(feature = "mpi")) {
             ("torchrun", _) => "launch with mpirun or srun",
             (_, true) => "get the group from `rankwise::run` or `Group::from_mpi`",
             (_, false) => "build rankwise with `--features mpi`",
         };
         let cause = format!("{} started this process, but it has no transport; {advice}", launch.launcher);
-        Self::new(launch.rank, launch.size, Link::Detached(cause), Placement::here(launch.ranks_on_host))
+        Self::new(launch.rank, launch.size, Link::Detached(cause), Placement::launched()?)
     }
 
     /// Rank `rank` of `size`, with no way to reach the others.
@@ -93,7 +93,7 @@ impl Group {
             return Err(Error::invalid(format!("there is no rank {rank} among {size}")));
         }
         let link = if size == 1 { Link::Solo } else { Link::Detached("the group was made with no transport".into()) };
-        Self::new(rank, size, link, Placement::here(Launch::detect()?.map_or(1, |launch| launch.ranks_on_host)))
+        Self::new(rank, size, link, Placement::launched()?)
     }
 
     /// `size` ranks in this process, in rank order. Give each to a thread of its own, or use [`run_threads`](crate::run_threads).
@@ -101,16 +101,18 @@ impl Group {
         if size == 0 {
             return Err(Error::invalid("a group needs at least one rank"));
         }
-        let placement = Placement::here(size);
-        let group = |(rank, transport)| Self::new(rank, size, Link::Open(Box::new(transport)), placement.clone());
+        let placement = Placement::here(0, size);
+        let group = |(rank, transport)| {
+            Self::new(rank, size, Link::Open(Box::new(transport)), Placement { local_rank: rank, ..placement.clone() })
+        };
         Threads::connect(size).enumerate().map(group).collect()
     }
 
     /// Ranks in separate processes, which first tell each other where they run.
     #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
     pub(super) fn connect(rank: usize, size: usize, transport: Box<dyn Transport>) -> Result<Self> {
-        let mut group = Self::new(rank, size, Link::Open(transport), Placement::here(1))?;
-        group.placement = Arc::new(Placement::among(&group.all_gather(&*group.placement)?));
+        let mut group = Self::new(rank, size, Link::Open(transport), Placement::here(0, 1))?;
+        group.placement = Arc::new(Placement::among(&group.all_gather(&*group.placement)?, rank));
         Ok(group)
     }
 

@@ -19,6 +19,7 @@ mod threads;
 mod transport;
 
 pub use self::group::Group;
+pub(crate) use self::placement::own_cores;
 pub use self::reduce::{Number, Reduce};
 pub use self::run::{run, run_threads};
 pub(crate) use self::supervise::{Progress, Status};

@@ -11,17 +11,24 @@ pub(super) struct Launch {
     pub(super) launcher: &'static str,
     pub(super) rank: usize,
     pub(super) size: usize,
+    pub(super) local_rank: usize,
     pub(super) ranks_on_host: usize,
 }
 
-/// The launcher and its variables for rank, rank count and ranks on the host. The innermost launcher comes first:
+/// The launcher and its variables for rank, rank count, local rank and ranks on the host. The innermost launcher comes first:
 /// srun may start torchrun, and mpirun may run inside a Slurm job.
-const LAUNCHERS: [[&str; 4]; 4] = [
-    ["torchrun", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"],
-    ["mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"],
-    ["mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
+const LAUNCHERS: [[&str; 5]; 4] = [
+    ["torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
+    [
+        "mpirun",
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ],
+    ["mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
     // Not SLURM_NTASKS, which a batch script's single process inherits too.
-    ["srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS_PER_NODE"],
+    ["srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"],
 ];
 
 impl Launch {
@@ -31,14 +38,20 @@ impl Launch {
 
     fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let number = |name: &str| variable(name).and_then(|text| text.trim().parse::<usize>().ok());
-        for [launcher, rank_name, size_name, local_name] in LAUNCHERS {
+        // Clusters export RANK and WORLD_SIZE for a whole node, which must not hide an mpirun inside it.
+        let mut launchers = LAUNCHERS;
+        if variable("TORCHELASTIC_RUN_ID").is_none() && variable("LOCAL_RANK").is_none() {
+            launchers[..3].rotate_left(1);
+        }
+        for [launcher, rank_name, size_name, local_rank_name, local_size_name] in launchers {
             let (Some(rank), Some(size)) = (number(rank_name), number(size_name)) else { continue };
             if rank >= size {
                 return Err(Error::invalid(format!("{rank_name} is {rank}, but {size_name} is {size}")));
             }
-            // Clusters export RANK=0 and WORLD_SIZE=1 for a whole node, which must not hide an mpirun inside it.
             if size > 1 {
-                return Ok(Some(Self { launcher, rank, size, ranks_on_host: number(local_name).unwrap_or(1).max(1) }));
+                let (local_rank, ranks_on_host) =
+                    (number(local_rank_name), number(local_size_name).unwrap_or(1).max(1));
+                return Ok(Some(Self { launcher, rank, size, local_rank: local_rank.unwrap_or(0), ranks_on_host }));
             }
         }
         Ok(None)
@@ -49,6 +62,8 @@ impl Launch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Placement {
     pub(crate) host: String,
+    /// Its number among the ranks on that host.
+    pub(crate) local_rank: usize,
     /// The CPUs that it may run on.
     pub(crate) cpus: Vec<usize>,
     /// How many CPUs the host has.
@@ -60,8 +75,14 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
+    /// This process, as its launcher describes it, if it has one.
+    pub(super) fn launched() -> Result<Self> {
+        Ok(Launch::detect()?
+            .map_or_else(|| Self::here(0, 1), |launch| Self::here(launch.local_rank, launch.ranks_on_host)))
+    }
+
     /// This process, as one of `ranks_on_host` of which nothing else is known.
-    pub(super) fn here(ranks_on_host: usize) -> Self {
+    pub(super) fn here(local_rank: usize, ranks_on_host: usize) -> Self {
         let cpus = allowed_cpus();
         let host_cpus = listed_cpus("/sys/devices/system/cpu/online").unwrap_or(0).max(cpus.len());
         let bound_apart = cpus.len() * ranks_on_host <= host_cpus;
@@ -73,14 +94,15 @@ impl Placement {
         // `available_parallelism` also knows a container's quota, which the host's ranks share.
         let quota = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if quota < cpus.len() { share.min(quota / ranks_on_host) } else { share };
-        Self { host: host_name(), cpus, host_cpus, threads: threads.max(1), starved }
+        Self { host: host_name(), local_rank, cpus, host_cpus, threads: threads.max(1), starved }
     }
 
     /// This process, knowing where every rank runs.
-    pub(super) fn among(all: &[Self]) -> Self {
+    pub(super) fn among(all: &[Self], rank: usize) -> Self {
         let host = host_name();
         let neighbours: Vec<_> = all.iter().filter(|other| other.host == host).collect();
-        let mut own = Self::here(neighbours.len().max(1));
+        let mut own =
+            Self::here(all[..rank].iter().filter(|other| other.host == host).count(), neighbours.len().max(1));
         let users = |cpu| neighbours.iter().filter(|other| other.cpus.binary_search(cpu).is_ok()).count().max(1);
         let share: f64 = own.cpus.iter().map(|cpu| 1.0 / users(cpu) as f64).sum();
         own.threads = own.threads.min(share.round() as usize).max(1);
@@ -96,6 +118,12 @@ impl Placement {
             )
         })
     }
+}
+
+/// This process's share of the cores, for work that knows no group.
+pub(crate) fn own_cores() -> usize {
+    static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *CORES.get_or_init(|| Placement::launched().map_or(1, |placement| placement.threads))
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -135,16 +163,17 @@ mod tests {
         );
         assert_eq!(launch(&[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "8")]).unwrap(), None);
         let inside_pod =
-            [("RANK", "0"), ("WORLD_SIZE", "1"), ("OMPI_COMM_WORLD_RANK", "2"), ("OMPI_COMM_WORLD_SIZE", "3")];
+            [("RANK", "1"), ("WORLD_SIZE", "4"), ("OMPI_COMM_WORLD_RANK", "2"), ("OMPI_COMM_WORLD_SIZE", "3")];
         assert_eq!(launch(&inside_pod).unwrap(), Some(("mpirun", 2, 3)));
         assert!(launch(&[("RANK", "2"), ("WORLD_SIZE", "2")]).is_err());
     }
 
     #[test]
     fn ranks_on_the_same_cores_share_them() {
-        let own = Placement::here(1);
-        assert_eq!(Placement::among(&vec![own.clone(); own.cpus.len()]).threads, 1);
+        let own = Placement::here(0, 1);
+        assert_eq!(Placement::among(&vec![own.clone(); own.cpus.len()], 0).threads, 1);
         let elsewhere = Placement { host: "another host".into(), ..own.clone() };
-        assert_eq!(Placement::among(&[own.clone(), elsewhere]).threads, own.threads);
+        assert_eq!(Placement::among(&[own.clone(), elsewhere.clone()], 0).threads, own.threads);
+        assert_eq!(Placement::among(&[own.clone(), elsewhere, own], 2).local_rank, 1);
     }
 }

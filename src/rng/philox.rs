@@ -3,7 +3,7 @@
 const MULTIPLIERS: [u64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 
-#[inline]
+#[inline(always)]
 pub(crate) fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
         let (low, high) = (MULTIPLIERS[0] * u64::from(counter[0]), MULTIPLIERS[1] * u64::from(counter[2]));
@@ -18,20 +18,24 @@ pub(crate) fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     counter
 }
 
-fn halves(value: u64) -> [u32; 2] {
+#[inline(always)]
+pub(crate) fn halves(value: u64) -> [u32; 2] {
     [value as u32, (value >> 32) as u32]
 }
 
-/// An endless run of random numbers, named by a seed and a path such as `[purpose, epoch, manifest]`.
+/// An endless run of Philox4x32-10 numbers, named by a seed and a path such as `[purpose, epoch, row]`.
+///
+/// Streams with different names are independent, and a name gives the same numbers in every release.
 #[derive(Clone, Debug)]
-pub(crate) struct Stream {
+pub struct Stream {
     key: [u32; 2],
     block: u64,
     spare: Option<u64>,
 }
 
 impl Stream {
-    pub(crate) fn new(seed: u64, path: &[u64]) -> Self {
+    /// The start of the stream with this name.
+    pub fn new(seed: u64, path: &[u64]) -> Self {
         // Each part of the path is hashed into the key, so that no two (seed, epoch) pairs meet as `seed + epoch` does.
         let key = path.iter().fold(halves(seed), |key, &part| {
             let [low, high] = halves(part);
@@ -41,7 +45,8 @@ impl Stream {
         Self { key, block: 0, spare: None }
     }
 
-    pub(crate) fn next_u64(&mut self) -> u64 {
+    /// The next 64 bits.
+    pub fn next_u64(&mut self) -> u64 {
         self.spare.take().unwrap_or_else(|| {
             let [low, high] = halves(self.block);
             let words = philox([low, high, 0, 0], self.key).map(u64::from);
@@ -52,11 +57,12 @@ impl Stream {
     }
 
     /// Uniform in `0..bound`, to within `bound / 2^64`.
-    pub(crate) fn below(&mut self, bound: u64) -> u64 {
+    pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.next_u64()) * u128::from(bound)) >> 64) as u64
     }
 
-    pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
+    /// Puts `items` in a random order.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
             items.swap(last, self.below(last as u64 + 1) as usize);
         }

@@ -5,7 +5,7 @@ use std::arch::x86_64::__m256;
 use pulp::cast;
 use pulp::x86::V3;
 
-use super::{F32x8, HALF_ROOT_BITS, LANES, Lanes, MANTISSA_BITS};
+use super::{F32x8, HALF_ROOT_BITS, LANES, Lanes, MANTISSA_BITS, SET_LANES};
 
 macro_rules! forward {
     ($($name:ident($($argument:ident),*) => $set:ident.$intrinsic:ident,)*) => {$(
@@ -45,6 +45,18 @@ impl Lanes for V3 {
             columns[column + 4] = self.avx._mm256_permute2f128_ps::<0x31>(top[column], bottom[column]);
         }
         cast(columns)
+    }
+
+    #[inline(always)]
+    fn above(self, values: [i32; LANES], bound: i32) -> u8 {
+        let above = self.avx2._mm256_cmpgt_epi32(cast(values), self.avx._mm256_set1_epi32(bound));
+        self.avx._mm256_movemask_ps(cast(above)) as u8
+    }
+
+    #[inline(always)]
+    fn pack(self, values: [i32; LANES], mask: u8) -> [i32; LANES] {
+        let lanes = self.avx2._mm256_cvtepu8_epi32(cast([SET_LANES[usize::from(mask)], [0; LANES]]));
+        cast(self.avx2._mm256_permutevar8x32_epi32(cast(values), lanes))
     }
 }
 

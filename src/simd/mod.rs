@@ -36,6 +36,10 @@ pub(crate) trait Lanes: Copy {
     /// For positive normal `x`, the `(m, e)` with `x = m * 2^e` and `m` in `[1/√2, √2)`.
     fn split_exponent(self, x: F32x8) -> (F32x8, F32x8);
     fn transpose(self, rows: [F32x8; LANES]) -> [F32x8; LANES];
+    /// A bit for each lane that is above `bound`.
+    fn above(self, values: [i32; LANES], bound: i32) -> u8;
+    /// Moves the lanes of `mask` to the front, in order. The others are unspecified.
+    fn pack(self, values: [i32; LANES], mask: u8) -> [i32; LANES];
 }
 
 /// Work that can run on any [`Lanes`].
@@ -93,3 +97,17 @@ impl InstructionSet {
 /// The bits of 1/√2.
 const HALF_ROOT_BITS: i32 = 0x3f35_04f3;
 const MANTISSA_BITS: i32 = 23;
+
+/// For each mask, the lanes that it has.
+static SET_LANES: [[u8; LANES]; 256] = {
+    let (mut table, mut mask) = ([[0; LANES]; 256], 0);
+    while mask < 256 {
+        let (mut rest, mut count) = (mask as u32, 0);
+        while rest != 0 {
+            table[mask][count] = rest.trailing_zeros() as u8;
+            (rest, count) = (rest & (rest - 1), count + 1);
+        }
+        mask += 1;
+    }
+    table
+};

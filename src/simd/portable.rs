@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{F32x8, HALF_ROOT_BITS, LANES, Lanes, MANTISSA_BITS};
+use super::{F32x8, HALF_ROOT_BITS, LANES, Lanes, MANTISSA_BITS, SET_LANES};
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
@@ -58,5 +58,15 @@ impl Lanes for Portable {
     #[inline(always)]
     fn transpose(self, rows: [F32x8; LANES]) -> [F32x8; LANES] {
         from_fn(|column| F32x8(from_fn(|row| rows[row].0[column])))
+    }
+
+    #[inline(always)]
+    fn above(self, values: [i32; LANES], bound: i32) -> u8 {
+        (0..LANES).fold(0, |mask, lane| mask | u8::from(values[lane] > bound) << lane)
+    }
+
+    #[inline(always)]
+    fn pack(self, values: [i32; LANES], mask: u8) -> [i32; LANES] {
+        SET_LANES[usize::from(mask)].map(|lane| values[usize::from(lane) % LANES])
     }
 }

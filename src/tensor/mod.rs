@@ -1,5 +1,6 @@
 //! Host tensors, and trees of values that hold them.
 
+mod borrowed;
 mod buffer;
 mod collate;
 mod dtype;
@@ -12,6 +13,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::ArrayViewD;
 
+pub use self::borrowed::TensorRef;
 pub(crate) use self::buffer::Buffer;
 pub use self::collate::{collate, length_to_mask};
 pub(crate) use self::collate::{pad_and_stack, stack};
@@ -65,10 +67,7 @@ impl Tensor {
 
     /// Shares `bytes` where they are aligned, and copies them where they are not.
     pub(crate) fn from_shared(dtype: DType, shape: Vec<usize>, mut bytes: Bytes) -> Result<Self> {
-        if byte_len(dtype, &shape) != Some(bytes.len()) {
-            let count = bytes.len() as f64 / dtype.size() as f64;
-            return Err(Error::invalid(format!("{count} {dtype} elements do not make the shape {shape:?}")));
-        }
+        borrowed::check_len(dtype, &shape, &bytes)?;
         if !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
             bytes = Buffer::copy_of(&bytes)?.freeze();
         }
@@ -153,7 +152,7 @@ impl Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{:?}", self.dtype, self.shape)
+        TensorRef::from(self).fmt(formatter)
     }
 }
 

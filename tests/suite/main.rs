@@ -6,10 +6,14 @@ mod audio;
 mod bad_input;
 mod batch_cache;
 mod command;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod loader;
 mod ranks;
 mod ranks_mpi;
 mod resume;
+mod rng;
+mod sampling;
 mod stored;
 mod support;
 mod tokenizers;

@@ -2,6 +2,8 @@
 
 mod corpus;
 mod process;
+#[cfg(feature = "cuda")]
+pub mod stand_in;
 
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! Other processes, each under a deadline: the command, Python, and a test's own code on MPI ranks.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -47,7 +47,7 @@ impl Outcome {
 /// Runs in `folder`, which is also its cache folder; under mpirun if there are several `ranks`.
 fn launch(ranks: usize, folder: &Path, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", "120"]).current_dir(folder).env("XDG_CACHE_HOME", folder.join("user-cache"));
+    command.args(["--kill-after=5", "300"]).current_dir(folder).env("XDG_CACHE_HOME", folder.join("user-cache"));
     if ranks > 1 {
         command.args(["mpirun", "--oversubscribe", "--bind-to", "none", "-n", &ranks.to_string()]);
         command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
@@ -80,6 +80,7 @@ pub fn python(folder: &Path, function: &str) {
 
 /// Code to run in processes of its own, which are this test binary started again for the calling test alone.
 pub struct Job {
+    variables: Vec<(&'static str, OsString)>,
     program: PathBuf,
     test: String,
 }
@@ -90,7 +91,17 @@ impl Job {
         if std::env::var_os(CHILD_VARIABLE).is_some() {
             std::process::exit((rankwise::run(code) != ExitCode::SUCCESS).into());
         }
-        Self { program: std::env::current_exe().unwrap(), test: std::thread::current().name().unwrap().into() }
+        Self {
+            variables: Vec::new(),
+            program: std::env::current_exe().unwrap(),
+            test: std::thread::current().name().unwrap().into(),
+        }
+    }
+
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((variable, value.into()));
+        self
     }
 
     /// The `case` that this process was started for.
@@ -100,7 +111,7 @@ impl Job {
 
     fn finish(&self, command: &mut Command, case: &str) -> Outcome {
         let arguments = ["--exact", &self.test, "--include-ignored", "--nocapture", "--quiet"];
-        let outcome = Outcome::of(command.args(arguments).env(CHILD_VARIABLE, case));
+        let outcome = Outcome::of(command.args(arguments).envs(self.variables.clone()).env(CHILD_VARIABLE, case));
         assert!(!outcome.stdout.contains("running 0 tests"), "{} did not run", self.test);
         outcome
     }

@@ -1,0 +1,60 @@
+//! `rankwise doctor --gpu`: each rank's GPU, checked and timed.
+
+use serde::{Deserialize, Serialize};
+
+use super::report::{Report, table};
+use crate::comm::Group;
+use crate::error::Result;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct GpuReport {
+    rank: usize,
+    ordinal: usize,
+    device: String,
+    /// On all of them the GPU and the CPU gave the rule's bits.
+    cases: u64,
+    timings: Vec<Timing>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Timing {
+    work: String,
+    microseconds: f64,
+    plain_read_microseconds: f64,
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(super) fn examine_gpus(_: &Group) -> Result<Vec<GpuReport>> {
+    Err(crate::Error::Gpu("rankwise was built without the feature `cuda`".into()))
+}
+
+#[cfg(feature = "cuda")]
+pub(super) fn examine_gpus(group: &Group) -> Result<Vec<GpuReport>> {
+    let (rank, local_rank) = (group.rank(), group.placement().local_rank);
+    let own = group.supervise(crate::comm::Status::new("checking the GPU", 0), move |progress| {
+        let (ordinal, mut timings) = (crate::device::Device::ordinal_for(local_rank)?, Vec::new());
+        let (device, cases) = crate::sample::check_gpu(ordinal, progress, &mut |work, microseconds, read| {
+            timings.push(Timing { work, microseconds, plain_read_microseconds: read });
+        })?;
+        Ok(GpuReport { rank, ordinal, device, cases, timings })
+    })?;
+    group.all_gather(&own)
+}
+
+impl Report for GpuReport {
+    fn lines(&self) -> Vec<String> {
+        let Self { rank, ordinal, device, cases, timings } = self;
+        let row = |Timing { work, microseconds, plain_read_microseconds: read }: &Timing| {
+            vec![
+                work.clone(),
+                format!("{microseconds:.1}"),
+                format!("{read:.1}"),
+                format!("{:.1}", microseconds / read),
+            ]
+        };
+        let mut lines =
+            vec![format!("\nrank {rank}, GPU {ordinal} ({device}): {cases} cases equal the CPU's, bit for bit")];
+        lines.extend(table(&["work", "µs", "plain read, µs", "ratio"], timings.iter().map(row)));
+        lines
+    }
+}

@@ -1,0 +1,78 @@
+//! The scalar rule: the specification that the other paths are compared with. It is plain, not fast.
+
+use std::cmp::Reverse;
+
+use super::fault::RowFault;
+use super::rule::{FULL_SCALE, Settings, Softener, TRIES, exponent, key, mass, pick};
+
+/// `bits` gives the random bits of a draw and an attempt.
+pub(super) fn sample_row(
+    values: &[f32],
+    settings: &Settings,
+    bits: impl Fn(usize, u32) -> u64,
+    tokens: &mut [i64],
+) -> Result<(), RowFault> {
+    let keys: Vec<i32> = values.iter().map(|&value| key(value)).collect();
+    let mut order: Vec<usize> = (0..keys.len()).collect();
+    order.sort_by_key(|&token| Reverse(keys[token]));
+    let best = order[0];
+    settings.check(keys[order[keys.len() - 1]], keys[best])?;
+    if settings.is_greedy() {
+        tokens.fill(best as i64);
+        return Ok(());
+    }
+    if settings.distinct {
+        return without_replacement(values.to_vec(), bits, tokens);
+    }
+
+    let threshold = keys[order[keys.len().min(settings.top_k as usize) - 1]];
+    let weigh = |(&key, &value): (&i32, &f32)| match settings.temperature {
+        _ if key < threshold => 0,
+        Some(temperature) => mass(Softener::new(keys[best], temperature).weight(key), Softener::TOP),
+        None => mass(value, exponent(values[best])),
+    };
+    let masses: Vec<u64> = keys.iter().zip(values).map(weigh).collect();
+
+    let (limit, mut ahead, mut kept) = (settings.limit(masses.iter().sum()), 0, vec![0; masses.len()]);
+    for token in order {
+        if ahead <= limit {
+            kept[token] = masses[token];
+        }
+        ahead += masses[token];
+    }
+    for (number, token) in tokens.iter_mut().enumerate() {
+        let accepted = (0..TRIES).map(|attempt| draw(&masses, bits(number, attempt))).find(|&token| kept[token] > 0);
+        *token = accepted.unwrap_or_else(|| draw(&kept, bits(number, TRIES))) as i64;
+    }
+    Ok(())
+}
+
+/// The first token whose prefix sum is above the pick.
+fn draw(masses: &[u64], bits: u64) -> usize {
+    let (target, mut sum) = (pick(bits, masses.iter().sum()), 0);
+    let passed = masses.iter().take_while(|&&mass| {
+        sum += mass;
+        sum <= target
+    });
+    passed.count()
+}
+
+fn without_replacement(
+    mut weights: Vec<f32>,
+    bits: impl Fn(usize, u32) -> u64,
+    tokens: &mut [i64],
+) -> Result<(), RowFault> {
+    if weights.iter().filter(|&&weight| key(weight) > 0).count() < tokens.len() {
+        return Err(RowFault::TooFewTokens);
+    }
+    let mut masses = Vec::new();
+    for (number, token) in tokens.iter_mut().enumerate() {
+        if masses.iter().sum::<u64>() < FULL_SCALE {
+            let top = weights.iter().map(|&weight| exponent(weight)).fold(1, i32::max);
+            masses = weights.iter().map(|&weight| mass(weight, top)).collect();
+        }
+        let drawn = draw(&masses, bits(number, 0));
+        (weights[drawn], masses[drawn], *token) = (0.0, 0, drawn as i64);
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+// The product's own CUDA source, with CUDA's built-ins defined for the CPU.
+#include "kernels.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "grid.h"
+
+#define __device__
+#define __global__
+#define __shared__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define shared_memory (*block_memory)
+
+static void __syncthreads() { wait_for_block(); }
+static void __syncwarp() { meet_warp(0); }
+static void __nanosleep(unsigned) { give_way(); }
+// One fiber runs at a time, so memory is always in order. A missing fence is the one fault that cannot show here.
+static void __threadfence() {}
+
+static uint64_t __shfl_sync(unsigned, uint64_t value, unsigned lane) { return meet_warp(value)[lane % 32]; }
+static uint64_t __shfl_xor_sync(unsigned mask, uint64_t value, unsigned bits) { return __shfl_sync(mask, value, threadIdx.x ^ bits); }
+
+static uint64_t __shfl_up_sync(unsigned mask, uint64_t value, unsigned distance) {
+    return __shfl_sync(mask, value, threadIdx.x % 32 >= distance ? threadIdx.x - distance : threadIdx.x);
+}
+
+static unsigned __ballot_sync(unsigned, bool vote) {
+    const uint64_t* votes = meet_warp(vote);
+    unsigned mask = 0;
+    for (unsigned lane = 0; lane < 32; lane++) mask |= unsigned(votes[lane]) << lane;
+    return mask;
+}
+
+static unsigned atomicAdd(unsigned* place, unsigned value) { return (*place += value) - value; }
+static int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+static uint64_t __umul64hi(uint64_t a, uint64_t b) { return uint64_t(static_cast<unsigned __int128>(a) * b >> 64); }
+static float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
+static float __fdiv_rn(float a, float b) { return a / b; }
+static float __fsqrt_rn(float a) { return std::sqrt(a); }
+static unsigned long long __float2ull_rz(float a) { return a > 0 ? static_cast<unsigned long long>(a) : 0; }
+static unsigned long long __float2ull_rn(float a) { return __float2ull_rz(std::rint(a)); }
+
+template <class To, class From>
+static To same_bits(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+static unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+static float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+
+#include <kernels.cu>
+
+template <class Job, void (*kernel)(Job)>
+constexpr Kernel entry = {sizeof(Job), [](const void* parameter) { kernel(*static_cast<const Job*>(parameter)); }};
+
+const std::map<std::string, Kernel> KERNELS = {
+    {"draw", entry<SampleJob, draw>},
+    {"draw_distinct", entry<SampleJob, draw_distinct>},
+    {"vae", entry<VaeJob, vae>},
+    {"read_all", entry<ReadJob, read_all>},
+};

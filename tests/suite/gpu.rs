@@ -1,0 +1,112 @@
+//! The GPU path, emulated: the real host code and CUDA source, on the stand-in driver. No GPU is used.
+
+use std::fs;
+use std::path::Path;
+
+use rankwise::sample::{GpuSampler, Randomness, Sampler, check_tokens};
+use rankwise::{DType, DeviceTensor, Result, Tensor};
+
+use crate::sampling::{field_cases, frozen_vectors};
+use crate::support::stand_in::{Application, driver, driver_for, kernel_sources};
+use crate::support::{Job, Outcome, assert_fails, files, rankwise, rankwise_on, temporary};
+
+/// Also returns what the driver was asked to do during the call.
+fn sample(
+    gpu: &GpuSampler,
+    sampler: &Sampler,
+    input: &Tensor,
+    draws: usize,
+    randomness: &Randomness,
+) -> Result<(Vec<i64>, String)> {
+    let (application, shape) = (Application::start(), [&input.shape()[..input.shape().len() - 1], &[draws]].concat());
+    let (count, scratch) =
+        (shape.iter().product::<usize>(), [gpu.workspace_bytes(sampler, input.shape())?.div_ceil(8)]);
+    let (address, from) = (application.allocate(8 * count), application.upload(input.as_bytes()));
+    let (from, into) =
+        (DeviceTensor::new(from, input.dtype(), input.shape())?, DeviceTensor::new(address, DType::I64, &shape)?);
+    let workspace = Some(DeviceTensor::new(application.allocate(8 * scratch[0]), DType::U64, &scratch)?);
+    fs::write("log", "").unwrap();
+    // SAFETY: the memory is never freed.
+    unsafe { gpu.sample(sampler, from, randomness, into, workspace, application.stream) }?;
+    let (calls, tokens) = (fs::read_to_string("log").unwrap(), application.download(address, count));
+    check_tokens(&tokens, draws).map(|()| (tokens, calls))
+}
+
+fn doctor(driver: &Path, seed: &str) -> Outcome {
+    let folder = temporary();
+    Outcome::of(
+        rankwise_on(1, folder.path(), "doctor --gpu --json").env("LD_LIBRARY_PATH", driver).env("STAND_IN_SEED", seed),
+    )
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn doctor_finds_every_kernel_equal_to_the_rule() {
+    let report = &doctor(&driver(), "1").succeeded().json()["gpus"][0];
+    assert!(report["cases"].as_u64().unwrap() > 250 && report["timings"][0]["microseconds"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn the_stand_in_catches_a_removed_barrier() {
+    let mutant = temporary();
+    for (name, bytes) in files(&kernel_sources()) {
+        let (text, barrier) =
+            (String::from_utf8(bytes).unwrap(), "chip.high[threadIdx.x] = 0;\n            __syncthreads();");
+        assert_eq!(text.contains(barrier), name == Path::new("row.cuh"));
+        fs::write(mutant.path().join(name), text.replace(barrier, "chip.high[threadIdx.x] = 0;")).unwrap();
+    }
+    doctor(&driver_for(mutant.path()), "0").failed(&["the GPU"]);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn the_field_cases_and_the_frozen_vectors_hold() {
+    let job = Job::new(|_| {
+        let gpu = GpuSampler::new(0)?;
+        let draw = |sampler: &Sampler, input: &Tensor, draws, randomness: &Randomness| {
+            Ok(sample(&gpu, sampler, input, draws, randomness)?.0)
+        };
+        field_cases(&draw, 10);
+        frozen_vectors(&draw);
+        Ok(())
+    });
+    job.with("LD_LIBRARY_PATH", driver()).with("STAND_IN_SEED", "2").run(1, temporary().path(), "").succeeded();
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
+    let job = Job::new(|_| {
+        let (gpu, sampler, randomness) = (GpuSampler::new(0)?, Sampler::weights().top_k(250), Randomness::new(1));
+        let calls = |shape: &[usize]| {
+            let weights = (0..shape.iter().product()).map(|place: usize| (place * 7919 % 1009) as f32).collect();
+            let input = Tensor::from_vec(weights, shape).unwrap();
+            let (tokens, calls) = sample(&gpu, &sampler, &input, 1, &randomness).unwrap();
+            assert_eq!(tokens, sampler.sample(&input, &randomness).unwrap().as_slice::<i64>().unwrap());
+            calls
+        };
+        assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 2192 + 4 * 2048));
+        assert_eq!(calls(&[2, 131_072]), Job::case());
+        assert_eq!(calls(&[0, 7]), "");
+        assert_fails(GpuSampler::new(2), &["no GPU 2 among the 2"]);
+        let on_host = Sampler::weights().top_k(&[1][..]);
+        assert_fails(
+            sample(&gpu, &on_host, &Tensor::from_vec(vec![1f32], &[1])?, 1, &randomness),
+            &["top_k is on the host"],
+        );
+        Ok(())
+    });
+    let job = job.with("LD_LIBRARY_PATH", driver()).with("STAND_IN_LOG", "log");
+    job.run(1, temporary().path(), "launch 32 blocks, 34960 shared bytes\n").succeeded();
+    // The driver refuses so many blocks at once, and the rows stay whole.
+    job.with("STAND_IN_USABLE_SMS", "2").run(1, temporary().path(), "launch 2 blocks, 2192 shared bytes\n").succeeded();
+}
+
+#[test]
+fn asking_for_a_gpu_that_is_not_there_is_an_error() {
+    let folder = temporary();
+    Outcome::of(rankwise_on(1, folder.path(), "doctor --gpu").env("CUDA_VISIBLE_DEVICES", ""))
+        .failed(&["rankwise: error: CUDA: "]);
+    rankwise(folder.path(), "doctor").succeeded();
+}

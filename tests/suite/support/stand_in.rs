@@ -1,0 +1,74 @@
+//! The stand-in CUDA driver of `tests/cuda`: building it, and memory on it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use cudarc::driver::{result, sys};
+
+use super::{Outcome, files, in_tests};
+
+pub fn kernel_sources() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src/sample/cuda")
+}
+
+/// A folder for `LD_LIBRARY_PATH`, whose driver runs the CUDA source in `kernels`.
+pub fn driver_for(kernels: &Path) -> PathBuf {
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let (_turn, mut hasher, own) = (BUILDING.lock(), DefaultHasher::new(), files(&in_tests("cuda")));
+    (files(kernels), &own).hash(&mut hasher);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stand-in-{:x}", hasher.finish()));
+    if !folder.join("libcuda.so").exists() {
+        std::fs::create_dir_all(&folder).unwrap();
+        let (mut compiler, built) = (Command::new("c++"), folder.join(std::process::id().to_string()));
+        compiler
+            .args("-std=c++17 -O2 -shared -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing".split(' '));
+        compiler.args(["-Wall", "-Wextra", "-Wno-unknown-pragmas", "-I"]).arg(kernels).arg("-o").arg(&built);
+        let sources =
+            own.iter().map(|(name, _)| in_tests("cuda").join(name)).filter(|path| path.extension().unwrap() == "cpp");
+        Outcome::of(compiler.args(sources)).succeeded();
+        std::fs::rename(built, folder.join("libcuda.so")).unwrap();
+    }
+    folder
+}
+
+pub fn driver() -> PathBuf {
+    driver_for(&kernel_sources())
+}
+
+/// What an application brings: a current context, a stream, and memory, which is never freed.
+pub struct Application {
+    pub stream: usize,
+}
+
+impl Application {
+    pub fn start() -> Self {
+        result::init().unwrap();
+        // SAFETY: device 0 exists, and the context stays retained.
+        unsafe { sys::cuCtxPushCurrent_v2(result::primary_ctx::retain(0).unwrap()) }.result().unwrap();
+        Self { stream: result::stream::create(result::stream::StreamKind::NonBlocking).unwrap() as usize }
+    }
+
+    pub fn allocate(&self, len: usize) -> u64 {
+        // SAFETY: a context is current.
+        unsafe { result::malloc_sync(len.max(8)) }.unwrap()
+    }
+
+    pub fn upload(&self, bytes: &[u8]) -> u64 {
+        let address = self.allocate(bytes.len());
+        // SAFETY: it has that length, and pageable memory is staged before the call returns.
+        unsafe { result::memcpy_htod_async(address, bytes, self.stream as _) }.unwrap();
+        address
+    }
+
+    pub fn download<T: Copy + Default>(&self, address: u64, len: usize) -> Vec<T> {
+        let mut values = vec![T::default(); len];
+        // SAFETY: the driver checks the length, and `values` outlive the wait.
+        unsafe {
+            result::memcpy_dtoh_async(&mut values, address, self.stream as _).unwrap();
+            result::stream::synchronize(self.stream as _).unwrap();
+        }
+        values
+    }
+}
