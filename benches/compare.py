@@ -9,10 +9,12 @@ from pathlib import Path
 
 import sampling
 import speech
-from measure import OURS
+import stores
+from measure import OURS, Program
 from peers.sources import MissingSourceError
 
 GROUPS = {"fbank": speech.fbank, "load": speech.load, "sample": sampling.sample}
+GROUPS |= {"merge": stores.merge, "store": stores.records, "embeddings": stores.embeddings}
 
 
 def compare(group: str, corpus: Path) -> bool:
@@ -24,6 +26,9 @@ def compare(group: str, corpus: Path) -> bool:
             times = ", ".join(f"{side} {1e3 * value:.4g} ms" for side, value in seconds.items())
             print(f"{workload.name}: {times}: {lead:.1f}x (target {workload.target}x)", flush=True)
             held &= lead >= workload.target
+            if workload.memory_bytes and isinstance(ours := workload.sides[OURS], Program):
+                print(f"  peak memory {ours.peak_bytes / 1e6:.0f} MB (at most {workload.memory_bytes / 1e6:.0f})")
+                held &= ours.peak_bytes <= workload.memory_bytes
     return held
 
 

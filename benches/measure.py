@@ -1,5 +1,7 @@
 """Timing the sides of a workload in turns, so that the machine's moods fall on all alike."""
 
+import contextlib
+import io
 import os
 import statistics
 import subprocess
@@ -18,6 +20,8 @@ class Workload:
     target: float
     sides: dict[str, Side]
     runs: int = 5
+    # The most that rankwise's process may hold.
+    memory_bytes: int | None = None
 
     def medians(self) -> dict[str, float]:
         """The first round only warms up."""
@@ -27,13 +31,29 @@ class Workload:
 
 def in_python(job: Callable[[], object]) -> Side:
     def side() -> float:
-        start = time.perf_counter()
-        job()
-        return time.perf_counter() - start
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            start = time.perf_counter()
+            job()
+            return time.perf_counter() - start
 
     return side
 
 
-def in_rust(*arguments: object) -> Side:
+@dataclass
+class Program:
+    """A side that is a process of its own, and prints its seconds and its peak memory in bytes."""
+
+    command: list[object]
+    ranks: int = 1
+    peak_bytes: int = 0
+
+    def __call__(self) -> float:
+        launcher = ["mpirun", "--bind-to", "none", "-n", self.ranks] if self.ranks > 1 else []
+        seconds, peak = subprocess.check_output(list(map(str, launcher + self.command))).split()[-2:]
+        self.peak_bytes = max(self.peak_bytes, int(peak))
+        return float(seconds)
+
+
+def in_rust(*arguments: object, ranks: int = 1) -> Program:
     """A workload of timed.rs."""
-    return lambda: float(subprocess.check_output([os.environ["RANKWISE_TIMED"], *map(str, arguments)]))
+    return Program([os.environ["RANKWISE_TIMED"], *arguments], ranks)

@@ -1,23 +1,38 @@
-//! rankwise's side of the comparisons that `compare.py` makes: runs one workload, and prints its seconds.
+//! rankwise's side of the comparisons that `compare.py` makes: runs one workload, and prints its seconds and the most
+//! bytes of memory that rank 0 held.
 
 use std::hint::black_box;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use rankwise::cache::EmbeddingCache;
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Fbank, Recipe, SpeechLoader};
-use rankwise::{DType, Group, TensorRef};
+use rankwise::store::{RecordStore, Schema, blocks, storage_gather};
+use rankwise::{DType, Group, Tensor, TensorRef};
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let seconds = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["fbank", clips] => fbank(clips)?,
-        ["load", recipe, frames] => load(recipe, frames.parse()?)?,
-        ["sample", weights, function, argument] => sample(weights, function, argument)?,
-        _ => bail!("launch/bench runs this program"),
-    };
-    println!("{seconds}");
-    Ok(())
+    rankwise::run(|group| {
+        let seconds = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["fbank", clips] => fbank(clips)?,
+            ["load", recipe, frames] => load(recipe, frames.parse()?, group)?,
+            ["sample", weights, function, argument] => sample(weights, function, argument)?,
+            ["merge", folder] => timed(|| Ok(blocks::merge(folder, &Default::default()).map(drop)?))?,
+            ["merge", folder, out] => timed(|| Ok(blocks::merge_to_npy(folder, out, &Default::default()).map(drop)?))?,
+            ["file-store", path, records] => file_store(path, records.parse()?, group)?,
+            ["gather", records] => gather(records.parse()?, group)?,
+            ["embeddings", folder, count] => embeddings(folder, count.parse()?)?,
+            _ => bail!("launch/bench runs this program"),
+        };
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).context("no peak")?;
+        if group.rank() == 0 {
+            println!("{seconds} {}", 1024 * peak.parse::<u64>()?);
+        }
+        Ok(())
+    })
 }
 
 fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -37,9 +52,9 @@ fn fbank(clips: &str) -> Result<f64> {
 }
 
 /// From reading the recipe to the batch that completes `frames`.
-fn load(recipe: &str, mut frames: i64) -> Result<f64> {
+fn load(recipe: &str, mut frames: i64, group: &Group) -> Result<f64> {
     timed(|| {
-        let mut loader = SpeechLoader::new(&Recipe::load(recipe, "train_data")?, &Group::solo()?, DType::F32)?;
+        let mut loader = SpeechLoader::new(&Recipe::load(recipe, "train_data")?, group, DType::F32)?;
         while frames > 0 {
             let batch = loader.next_batch()?.context("the epoch is too short")?;
             frames -= batch.speech_to_text.src_lengths.context("lengths")?.as_slice::<i64>()?.iter().sum::<i64>();
@@ -66,4 +81,44 @@ fn sample(weights: &str, function: &str, argument: &str) -> Result<f64> {
     }
     seconds.sort_by(f64::total_cmp);
     Ok(seconds[seconds.len() / 2])
+}
+
+/// DensePose's "cse" record.
+fn cse() -> Result<(Schema, impl Fn(&RecordStore, u64) -> Result<()>)> {
+    let fields = [("coarse_segm", [2, 112, 112]), ("embedding", [16, 112, 112])];
+    let record =
+        fields.map(|(name, shape)| Ok((name, Tensor::from_vec(vec![0.5f32; shape.iter().product()], &shape)?)));
+    let record = record.into_iter().collect::<Result<std::collections::BTreeMap<_, _>>>()?;
+    let put = move |store: &RecordStore, count| Ok((0..count).try_for_each(|_| store.put(&record).map(drop))?);
+    Ok((Schema::new(fields.map(|(name, shape)| (name, DType::F32, shape)))?, put))
+}
+
+fn file_store(path: &str, records: u64, group: &Group) -> Result<f64> {
+    let (schema, put) = cse()?;
+    timed(|| {
+        let store = RecordStore::create(path, schema)?;
+        put(&store, records)?;
+        let all = storage_gather(&store, group, 0)?.context("the destination")?;
+        Ok((0..records).try_for_each(|turn| all.get(0, turn * 7 % records).map(drop))?)
+    })
+}
+
+fn gather(records: u64, group: &Group) -> Result<f64> {
+    let ((schema, put), mut all) = (cse()?, None);
+    let store = RecordStore::in_memory(schema);
+    put(&store, records)?;
+    group.barrier()?;
+    timed(|| Ok(storage_gather(&store, group, 0).map(|gathered| all = gathered)?))
+}
+
+fn embeddings(folder: &str, count: usize) -> Result<f64> {
+    let keys: Vec<String> = (0..count).map(|song| format!("{song}.flac")).collect();
+    timed(|| {
+        let mut cache = EmbeddingCache::new(folder, &Default::default())?;
+        for batch in keys.chunks(64) {
+            cache.populate(batch);
+            black_box(cache.get(batch, |_| bail!("the cache is warm"), |whole, _| Ok(whole.clone()))?);
+        }
+        Ok(())
+    })
 }

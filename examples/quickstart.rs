@@ -1,4 +1,4 @@
-//! Replays a warmed cache on every rank, resumes from the middle of an epoch, and draws tokens.
+//! Replays a warmed cache on every rank, resumes from the middle of an epoch, draws tokens, and gathers them.
 //!
 //! `mpirun -n 2 quickstart RECIPE CACHE`; `launch/demo` makes both and runs it.
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rankwise::rng::with_rank_rng;
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Recipe, SpeechLoader};
+use rankwise::store::{RecordStore, Schema, storage_gather};
 use rankwise::{DType, Group, Reduce, TensorRef};
 
 fn main() -> ExitCode {
@@ -71,8 +72,13 @@ fn generate(group: &Group) -> Result<()> {
             .map(|step| Ok(sampler.sample(logits, &randomness.step(step))?.as_slice::<i64>()?[0]))
             .collect::<Result<Vec<_>>>()
     })?;
-    for (rank, tokens) in group.gather(&tokens, 0)?.iter().flatten().enumerate() {
-        println!("rank {rank} drew {tokens:?}");
+
+    let results = RecordStore::in_memory(Schema::new([("tokens", DType::I64, [tokens.len()])])?);
+    results.put([("tokens", TensorRef::new(&tokens, &[tokens.len()])?)])?;
+    if let Some(all) = storage_gather(&results, group, 0)? {
+        for rank in 0..group.size() {
+            println!("rank {rank} drew {:?}", all.get(rank, 0)?["tokens"].as_slice::<i64>()?);
+        }
     }
     Ok(())
 }

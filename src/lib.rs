@@ -6,7 +6,8 @@
 //!
 //! - [`run`] and [`Group`]: ranks and collectives that fail together and never hang.
 //! - [`speech`]: SeamlessM4T's recipes and manifests, as batches.
-//! - [`cache`]: AudioCraft's batch cache, written and replayed.
+//! - [`cache`]: AudioCraft's batch and embedding caches.
+//! - [`store`]: DensePose's record stores, with their gather; and Retro's blocks, with their merge.
 //! - [`sample`] and [`rng`]: the same token on CPU and GPU; torch's generator, and rank scopes.
 //! - [`load`] and [`save`]: `torch.save` files, with no libtorch.
 //!
@@ -31,8 +32,10 @@ pub mod rng;
 pub mod sample;
 mod simd;
 pub mod speech;
+pub mod store;
 mod tensor;
 mod text;
+mod verify;
 mod workers;
 
 #[cfg(feature = "mpi")]

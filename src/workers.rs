@@ -134,6 +134,29 @@ pub(crate) fn share_out<T>(threads: usize, pieces: impl Iterator<Item = T> + Sen
     });
 }
 
+/// Gives each of `items` to `work` on `threads` new threads, which each keep an `S`, and stops at the first error.
+#[cfg(feature = "hdf5")]
+pub(crate) fn try_each<T, S: Default>(
+    threads: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(&mut S, T) -> Result<()> + Sync,
+) -> Result<()> {
+    let (items, failure) = (Mutex::new(items), OnceLock::new());
+    let drain = || {
+        let (mut scratch, mut next) =
+            (S::default(), std::iter::from_fn(|| failure.get().is_none().then(|| lock(&items).next())?));
+        if let Err(error) = catch(|| next.try_for_each(|item| work(&mut scratch, item))) {
+            let _ = failure.set(error);
+        }
+    };
+    std::thread::scope(|scope| {
+        // If a thread cannot start, the others do its share.
+        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, drain)));
+        drain();
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::comm::Progress;
 use crate::error::{Error, IoContext, Result};
-use crate::format::{atomic, check_version};
+use crate::format::text::read_versioned_json;
+use crate::format::{atomic, list_names};
 use crate::workers::Workers;
 
 const SIDE_FILE: &str = "rankwise.json";
@@ -43,16 +44,6 @@ pub(crate) struct EpochFolder {
     pub(crate) path: PathBuf,
 }
 
-/// The names in `folder`; none if there is no such folder.
-fn names(folder: &Path) -> Result<Vec<String>> {
-    let list = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-    match list.at("list", folder) {
-        Ok::<Vec<_>, _>(names) => Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect()),
-        Err(error) if error.is_not_found() => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
-}
-
 /// The number that `name` is, if it is padded to `width` as AudioCraft pads it.
 fn padded_number(name: &str, width: usize) -> Option<u64> {
     name.parse::<u32>().ok().filter(|number| format!("{number:0width$}") == name).map(u64::from)
@@ -65,7 +56,7 @@ impl EpochFolder {
 
     /// The epochs that `cache` has folders for, in order.
     pub(crate) fn epochs(cache: &Path) -> Result<BTreeSet<u64>> {
-        Ok(names(cache)?.iter().filter_map(|name| padded_number(name, 5)).collect())
+        Ok(list_names(cache)?.iter().filter_map(|name| padded_number(name, 5)).collect())
     }
 
     pub(crate) fn batch_path(&self, step: u64) -> PathBuf {
@@ -74,7 +65,7 @@ impl EpochFolder {
 
     /// The steps that have a file.
     pub(crate) fn steps(&self) -> Result<BTreeSet<u64>> {
-        Ok(names(&self.path)?.iter().filter_map(|name| padded_number(name.strip_suffix(".zip")?, 6)).collect())
+        Ok(list_names(&self.path)?.iter().filter_map(|name| padded_number(name.strip_suffix(".zip")?, 6)).collect())
     }
 
     /// How many files the side file, or else the last file, promises.
@@ -86,17 +77,7 @@ impl EpochFolder {
     }
 
     pub(crate) fn side_file(&self) -> Result<Option<SideFile>> {
-        let path = self.path.join(SIDE_FILE);
-        let text = match fs::read(&path).at("read", &path) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            text => text?,
-        };
-        let damaged = |cause| Error::file(&path, format!("it is damaged: {cause}"));
-        let fields: serde_json::Value = serde_json::from_slice(&text).map_err(damaged)?;
-        if let Some(version) = fields["format_version"].as_u64() {
-            check_version(version, FORMAT_VERSION).map_err(|fault| fault.in_file(&path))?;
-        }
-        SideFile::deserialize(fields).map(Some).map_err(damaged)
+        read_versioned_json(&self.path.join(SIDE_FILE), FORMAT_VERSION)
     }
 
     pub(crate) fn write_side_file(
@@ -132,7 +113,7 @@ impl EpochFolder {
             let stem = name.split_once(".zip.").and_then(|(stem, _)| padded_number(stem, 6));
             atomic::is_temporary(name) && (stem.is_some() || name.starts_with(SIDE_FILE))
         };
-        for path in names(&self.path)?.iter().filter(ours).map(|name| self.path.join(name)) {
+        for path in list_names(&self.path)?.iter().filter(ours).map(|name| self.path.join(name)) {
             fs::remove_file(&path).at("remove", &path)?;
         }
         Ok(())

@@ -1,15 +1,16 @@
-//! AudioCraft's batch cache: `EEEEE/IIIIII.zip`, a file for each step, with a `torch.save` entry for each item.
+//! AudioCraft's caches, on its own files: batches, written once and replayed; and embeddings, computed once a file.
 
 mod batch_file;
 mod column;
+mod embedding;
 mod epoch;
 mod loader;
-mod verify;
 mod writer;
 
 pub(crate) use self::batch_file::{BatchFile, BatchFileWriter, DEFAULT_RETRY, EncodedItem, retry};
 pub use self::column::Column;
+pub(crate) use self::embedding::read_embedding;
+pub use self::embedding::{EmbeddingCache, EmbeddingKey, EmbeddingOptions};
 pub(crate) use self::epoch::{EpochFolder, Origin};
 pub use self::loader::{CacheOptions, CachedBatch, CachedBatchLoader, CachedBatches};
-pub(crate) use self::verify::{Verification, verify};
 pub use self::writer::CachedBatchWriter;

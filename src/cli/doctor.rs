@@ -51,6 +51,7 @@ pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
     let features = [
         ("cli", true),
         ("cuda", cfg!(feature = "cuda")),
+        ("hdf5", cfg!(feature = "hdf5")),
         ("hub", cfg!(feature = "hub")),
         ("mpi", cfg!(feature = "mpi")),
     ];

@@ -2,6 +2,8 @@
 
 mod doctor;
 mod gpu;
+#[cfg(feature = "hdf5")]
+mod merge;
 mod progress;
 mod report;
 
@@ -54,9 +56,12 @@ enum Command {
         #[arg(long)]
         overwrite: bool,
     },
-    /// Read a whole cache, and name each damaged or missing file
+    /// Merge a folder of HDF5 blocks into one .npy file of float32
+    #[cfg(feature = "hdf5")]
+    Merge(merge::MergeArguments),
+    /// Read a whole cache, store or folder of blocks, and name each damaged or missing file
     Verify {
-        /// The cache's folder
+        /// The folder, or a store's file
         dir: PathBuf,
     },
     /// Show the ranks, their hosts and cores, and this build's features
@@ -131,7 +136,9 @@ impl Arguments {
                     WarmOptions { cache, epochs: (*epochs).into(), dtype: (*dtype).into(), overwrite: *overwrite };
                 self.print(group, &warm(&recipe.load(group)?, group, &options)?)
             }
-            Command::Verify { dir } => self.print(group, &crate::cache::verify(dir, group)?),
+            #[cfg(feature = "hdf5")]
+            Command::Merge(arguments) => self.print(group, &arguments.run(group)?),
+            Command::Verify { dir } => self.print(group, &crate::verify::verify(dir, group)?),
             Command::Doctor { gpu } => self.print(group, &doctor::examine(group, *gpu)?),
         }
     }

@@ -3,8 +3,8 @@
 use indicatif::DecimalBytes;
 use serde::Serialize;
 
-use crate::cache::Verification;
 use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming, Written};
+use crate::verify::Verification;
 
 pub(super) trait Report: Serialize {
     fn lines(&self) -> Vec<String>;
@@ -126,8 +126,9 @@ impl Report for Verification {
                 self.steps_with_failed_rows
             ));
         }
+        let epochs = if epochs > 0 { format!(" of {epochs} epochs") } else { String::new() };
         lines.push(format!(
-            "read {items} items in {files} files of {epochs} epochs, {} in {seconds:.2} s: {}/s",
+            "read {items} items in {files} files{epochs}, {} in {seconds:.2} s: {}/s",
             DecimalBytes(bytes),
             DecimalBytes((bytes as f64 / seconds) as u64),
         ));
@@ -135,11 +136,8 @@ impl Report for Verification {
     }
 
     fn failure(&self) -> Option<String> {
-        (!self.problems.is_empty()).then(|| {
-            format!(
-                "{} files and items are damaged or missing; `warm --overwrite` mends a cache of its own",
-                self.problems.len()
-            )
-        })
+        let advice = if self.epochs > 0 { "; `warm --overwrite` mends a cache of its own" } else { "" };
+        (!self.problems.is_empty())
+            .then(|| format!("damaged or missing files and items: {}{advice}", self.problems.len()))
     }
 }

@@ -152,6 +152,22 @@ impl Group {
         self.agree(&operation, taken)
     }
 
+    /// Moves some pieces from one rank to another, which has room for just those. The other ranks only keep in step.
+    pub(crate) fn hand_over<'a>(
+        &self,
+        operation: &str,
+        (from, outgoing): (usize, impl IntoIterator<Item = &'a [u8]>),
+        (to, incoming): (usize, impl IntoIterator<Item = &'a mut [u8]>),
+    ) -> Result<()> {
+        let operation = format!("{operation} from rank {from} to rank {to}");
+        let mut exchange = self.enter(&operation, Ok(0))?;
+        match self.rank() {
+            rank if rank == from => outgoing.into_iter().try_for_each(|piece| exchange.send(piece, to)),
+            rank if rank == to => incoming.into_iter().try_for_each(|piece| exchange.receive(piece, from)),
+            _ => Ok(()),
+        }
+    }
+
     fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
         let operation = format!("{operation} from rank {root}");
         let (mut exchange, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
@@ -159,7 +175,7 @@ impl Group {
         exchange.broadcast(&mut bytes, root).map(|()| bytes)
     }
 
-    fn check_root(&self, root: usize) -> Result<()> {
+    pub(crate) fn check_root(&self, root: usize) -> Result<()> {
         if root < self.size() {
             Ok(())
         } else {

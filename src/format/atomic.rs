@@ -28,6 +28,12 @@ impl AtomicFile {
         &self.file
     }
 
+    /// For a library that opens the file by itself.
+    #[cfg(feature = "hdf5")]
+    pub(crate) fn temporary_path(&self) -> &Path {
+        &self.temporary
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
@@ -38,12 +44,7 @@ impl AtomicFile {
 
     /// Gives the file its name. It outlives a killed process, but needs [`sync`] to outlive a power cut.
     pub(crate) fn commit(mut self) -> Result<()> {
-        // NFS reports a failed write only on close, which a drop ignores. Closing a duplicate flushes just the same.
-        let duplicate = self.file.try_clone().at("write", &self.path)?;
-        // SAFETY: the descriptor is the duplicate's own, and is given up here.
-        unsafe { rustix::io::try_close(std::os::fd::IntoRawFd::into_raw_fd(duplicate)) }
-            .map_err(Into::into)
-            .at("write", &self.path)?;
+        flush(&self.file).at("write", &self.path)?;
         fs::rename(&self.temporary, &self.path).at("write", &self.path)?;
         self.temporary.clear();
         Ok(())
@@ -65,6 +66,14 @@ impl Drop for AtomicFile {
             let _ = fs::remove_file(&self.temporary);
         }
     }
+}
+
+/// Sends what was written to the file's server, where it has one, so that other hosts see it and failures show.
+/// NFS does that on close, whose result a drop ignores; closing a duplicate serves just as well.
+pub(crate) fn flush(file: &File) -> std::io::Result<()> {
+    let duplicate = std::os::fd::IntoRawFd::into_raw_fd(file.try_clone()?);
+    // SAFETY: the descriptor is the duplicate's own, and is given up here.
+    Ok(unsafe { rustix::io::try_close(duplicate) }?)
 }
 
 /// Writes a whole file, atomically and durably.

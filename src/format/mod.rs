@@ -3,6 +3,8 @@
 pub(crate) mod atomic;
 mod cursor;
 mod lock;
+#[cfg(feature = "hdf5")]
+pub(crate) mod npy;
 mod pickle;
 mod source;
 pub(crate) mod text;
@@ -18,7 +20,7 @@ use sha2::Digest;
 pub(crate) use self::cursor::Cursor;
 pub(crate) use self::lock::FileLock;
 pub(crate) use self::source::{OpenFile, OpenFiles, Source};
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 
 /// Why some bytes cannot be read, from code that does not know which file they came from.
 #[derive(Debug, thiserror::Error)]
@@ -71,6 +73,16 @@ pub(crate) fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> [u8;
     }
     let full = hasher.finalize();
     std::array::from_fn(|index| full[index])
+}
+
+/// The names in `folder` that are UTF-8; none if there is no such folder.
+pub(crate) fn list_names(folder: &Path) -> Result<Vec<String>> {
+    let list = std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    match list.at("list", folder) {
+        Ok::<Vec<_>, _>(names) => Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect()),
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 /// `$XDG_CACHE_HOME`, or else `~/.cache`.

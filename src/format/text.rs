@@ -49,6 +49,20 @@ pub(crate) fn read_yaml_with<T>(path: &Path, seed: impl for<'de> DeserializeSeed
     })
 }
 
+/// One of our JSON files, which has a `format_version`; `None` if there is no such file.
+pub(crate) fn read_versioned_json<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
+    let text = match std::fs::read(path).at("read", path) {
+        Err(error) if error.is_not_found() => return Ok(None),
+        text => text?,
+    };
+    let damaged = |cause| Error::file(path, format!("it is damaged: {cause}"));
+    let fields: serde_json::Value = serde_json::from_slice(&text).map_err(damaged)?;
+    if let Some(version) = fields["format_version"].as_u64() {
+        super::check_version(version, newest).map_err(|fault| fault.in_file(path))?;
+    }
+    T::deserialize(fields).map(Some).map_err(damaged)
+}
+
 /// `; the nearest known one is …`, or nothing if none is known.
 pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let likeness = |other: &&str| strsim::jaro_winkler(name, other);

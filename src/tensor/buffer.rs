@@ -42,7 +42,9 @@ impl Buffer {
                 return Ok(Self { words, len });
             }
         }
-        Ok(Self { words: bytemuck::allocation::try_zeroed_vec(count).map_err(|()| refused())?, len })
+        let mut buffer = Self { words: bytemuck::allocation::try_zeroed_vec(count).map_err(|()| refused())?, len };
+        prefer_huge_pages(&mut buffer);
+        Ok(buffer)
     }
 
     pub(crate) fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -57,6 +59,19 @@ impl Buffer {
 
     pub(crate) fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
+    }
+}
+
+/// Asks for one page fault every 2 MiB and not every 4 KiB, for large memory that is about to be filled.
+pub(crate) fn prefer_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = bytes.as_ptr().align_offset(HUGE_PAGE);
+    let len = bytes.len().saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
+    #[cfg(target_os = "linux")]
+    if len > HUGE_PAGE {
+        // SAFETY: the pages are within `bytes`, and the advice changes no content.
+        let _ =
+            unsafe { rustix::mm::madvise(bytes[start..].as_mut_ptr().cast(), len, rustix::mm::Advice::LinuxHugepage) };
     }
 }
 

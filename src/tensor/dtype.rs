@@ -58,6 +58,15 @@ dtypes! {
     Complex128 "complex128" 16,
 }
 
+impl std::str::FromStr for DType {
+    type Err = crate::Error;
+
+    /// From torch's name for it, such as `float32`.
+    fn from_str(name: &str) -> crate::Result<Self> {
+        Self::from_name(name).ok_or_else(|| crate::Error::invalid(format!("there is no dtype {name:?}")))
+    }
+}
+
 impl fmt::Display for DType {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(self.name())

@@ -15,6 +15,8 @@ use ndarray::ArrayViewD;
 
 pub use self::borrowed::TensorRef;
 pub(crate) use self::buffer::Buffer;
+#[cfg(feature = "hdf5")]
+pub(crate) use self::buffer::prefer_huge_pages;
 pub use self::collate::{collate, length_to_mask};
 pub(crate) use self::collate::{pad_and_stack, stack};
 pub use self::dtype::{DType, Element};

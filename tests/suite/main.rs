@@ -5,12 +5,17 @@
 mod audio;
 mod bad_input;
 mod batch_cache;
+#[cfg(feature = "hdf5")]
+mod blocks;
 mod command;
+mod embedding_cache;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod loader;
+mod memory;
 mod ranks;
 mod ranks_mpi;
+mod records;
 mod resume;
 mod rng;
 mod sampling;

@@ -24,3 +24,12 @@ fn a_speech_cache_and_a_state_of_version_1_open() {
     let items = plain.iter().unwrap().flat_map(|batch| batch.unwrap().columns[0].to_values().unwrap());
     assert_eq!(items.map(|item| item.get("id").unwrap().as_str().unwrap().to_owned()).collect::<Vec<_>>(), ids(&all));
 }
+
+#[test]
+fn a_store_with_a_side_file_of_version_1_opens() {
+    let store = rankwise::store::RecordStore::open(in_tests("stored/records-1/store.bin"), None).unwrap();
+    let last = store.get(1).unwrap();
+    assert_eq!((store.len(), last["id"].as_slice::<i16>().unwrap()), (2, &[-2][..]));
+    assert_eq!(last["pair"].to_f32_vec().unwrap(), [3.0, 4.0]);
+    assert!(store.damage().is_none());
+}

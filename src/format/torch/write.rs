@@ -36,7 +36,7 @@ impl Encoded {
             add(&format!("archive/data/{key}"), tensor.as_bytes())?;
         }
         add("archive/version", b"3\n")?;
-        archive.finish().map(drop)
+        archive.finish()?.flush()
     }
 }
 
