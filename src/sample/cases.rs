@@ -64,7 +64,7 @@ pub(super) fn tokens_by_rule(sampler: &Sampler, input: &Tensor, randomness: &Ran
     let (mut tokens, mut widened) = (vec![0; batch.rows * sampler.draws], Vec::new());
     for (row, tokens) in tokens.chunks_exact_mut(sampler.draws).enumerate() {
         let values = TensorRef::from(input).widened(row * batch.vocabulary..(row + 1) * batch.vocabulary, &mut widened);
-        let random = randomness.of_row(randomness.key(Purpose::Tokens), row);
+        let random = randomness.of_row(Purpose::Tokens, row);
         let bits = |draw, attempt| random.bits(draw, attempt);
         if let Err(fault) = reference::sample_row(values, &sampler.settings(row), bits, tokens) {
             tokens.fill(fault as i64);
@@ -76,7 +76,7 @@ pub(super) fn tokens_by_rule(sampler: &Sampler, input: &Tensor, randomness: &Ran
 fn latents_by_rule(mean: &Tensor, scale: &Tensor, randomness: &Randomness) -> Result<(Tensor, Tensor)> {
     let (means, scales, width) = (mean.to_f32_vec()?, scale.to_f32_vec()?, mean.shape()[1]);
     let noise_at = |index: usize| {
-        let (random, place) = (randomness.of_row(randomness.key(Purpose::Noise), index / width), index % width);
+        let (random, place) = (randomness.of_row(Purpose::Noise, index / width), index % width);
         noise_block(random, place as u64 / 4)[place % 4]
     };
     let noise: Vec<f32> = (0..means.len()).map(noise_at).collect();
@@ -113,7 +113,7 @@ pub(super) fn compare(paths: &[(&str, &dyn Path)], alive: &dyn Fn() -> Result<()
                 cases += 1;
                 let randomness = Randomness::new(u64::MAX - cases).step(cases << 31);
                 let randomness =
-                    if cases % 2 == 0 { randomness.row_ids(&ids[..rows]) } else { randomness.first_row_id(u64::MAX) };
+                    if cases % 2 == 0 { randomness.row_ids(&ids[..rows]).step(&ids[..rows]) } else { randomness.first_row_id(u64::MAX) };
                 let input = &inputs[usize::from(sampler.temperature.is_some())];
                 let expected = tokens_by_rule(sampler, input, &randomness)?;
                 for (name, path) in paths {
@@ -128,7 +128,7 @@ pub(super) fn compare(paths: &[(&str, &dyn Path)], alive: &dyn Fn() -> Result<()
             }
             if small {
                 cases += 1;
-                let ([mean, scale], randomness) = (&inputs, Randomness::new(cases).row_ids(&ids[..rows]));
+                let ([mean, scale], randomness) = (&inputs, Randomness::new(cases).row_ids(&ids[..rows]).step(&ids[..rows]));
                 let expected = latents_by_rule(mean, scale, &randomness)?;
                 for (name, path) in paths {
                     if path.latents_and_noise(mean, scale, &randomness)? != expected {

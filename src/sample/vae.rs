@@ -65,7 +65,7 @@ pub(super) fn sample(
     instructions: InstructionSet,
 ) -> Result<(Tensor, Tensor)> {
     let (rows, width) = rows_of((mean.dtype, mean.shape), (scale.dtype, scale.shape))?;
-    randomness.ids.check_on_host("row_ids", rows)?;
+    randomness.check_on_host(rows)?;
     let bytes = rows * width * size_of::<f32>();
     let (mut latents, mut noise) = (Buffer::for_overwrite(bytes)?, Buffer::for_overwrite(bytes)?);
     let pieces = latents.elements_mut().chunks_mut(PIECE).zip(noise.elements_mut().chunks_mut(PIECE));
@@ -97,11 +97,11 @@ impl Kernel for Piece<'_> {
 
     #[inline(always)]
     fn run(self, _: impl Lanes) {
-        let (key, mut done, mut blocks) = (self.randomness.key(Purpose::Noise), 0, [[0.0; 4]; 64]);
+        let (mut done, mut blocks) = (0, [[0.0; 4]; 64]);
         while done < self.noise.len() {
             let (row, place) = ((self.start + done) / self.width, (self.start + done) % self.width);
             let len = (4 * blocks.len() - place % 4).min(self.width - place).min(self.noise.len() - done);
-            let random = self.randomness.of_row(key, row);
+            let random = self.randomness.of_row(Purpose::Noise, row);
             for (number, block) in blocks[..(place % 4 + len).div_ceil(4)].iter_mut().enumerate() {
                 *block = noise_block(random, (place / 4 + number) as u64);
             }

@@ -16,7 +16,7 @@
 static void __syncthreads() { wait_for_block(); }
 static void __syncwarp() { meet_warp(0); }
 static void __nanosleep(unsigned) { give_way(); }
-// One fiber runs at a time, so memory is always in order. A missing fence is the one fault that cannot show here.
+// One fiber runs at a time, and is never interrupted. So a missing fence or atomic cannot show here.
 static void __threadfence() {}
 
 static uint64_t __shfl_sync(unsigned, uint64_t value, unsigned lane) { return meet_warp(value)[lane % 32]; }

@@ -56,7 +56,7 @@ fn the_stand_in_catches_a_removed_barrier() {
         assert_eq!(text.contains(barrier), name == Path::new("row.cuh"));
         fs::write(mutant.path().join(name), text.replace(barrier, "chip.high[threadIdx.x] = 0;")).unwrap();
     }
-    doctor(&driver_for(mutant.path()), "0").failed(&["the GPU"]);
+    doctor(&driver_for(mutant.path()), "0").failed(&["the GPU's token in row"]);
 }
 
 #[test]
@@ -88,6 +88,9 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
         };
         assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 2192 + 4 * 2048));
         assert_eq!(calls(&[2, 131_072]), Job::case());
+        // On 32 blocks, of which the last has no token.
+        assert_eq!(calls(&[1, 131_073]).lines().count(), 1);
+        assert!(gpu.workspace_bytes(&sampler, &[512, 131_072])? >= gpu.workspace_bytes(&sampler, &[2, 131_072])?);
         assert_eq!(calls(&[0, 7]), "");
         assert_fails(GpuSampler::new(2), &["no GPU 2 among the 2"]);
         let on_host = Sampler::weights().top_k(&[1][..]);

@@ -164,6 +164,7 @@ fn bad_arguments_are_refused() {
     let sample = |sampler: Sampler| sampler.sample(&weights, &randomness);
     assert_fails(sample(Sampler::weights().top_k(&[1, 2][..])), &["each of 3 rows"]);
     assert_fails(sample(Sampler::weights().top_p(&[0.5, 0.5, f32::NAN][..])), &["row 2", "top_p"]);
+    assert_fails(sample_top_k(&weights, 1, &randomness.row_ids(5)), &["first_row_id"]);
     assert_fails(sample(Sampler::weights().draws(0, true)), &["draws"]);
     assert_fails(sample(Sampler::logits(1.0).draws(2, false)), &["without replacement"]);
     assert_fails(sample_top_k(&rows(&[], 2), 1, &randomness), &["[2, 0]"]);

@@ -36,8 +36,8 @@ pub(super) fn sample(
     instructions: InstructionSet,
 ) -> Result<Tensor> {
     let batch = sampler.batch(input.dtype, input.shape)?;
-    sampler.check_on_host(batch.rows).and(randomness.ids.check_on_host("row_ids", batch.rows))?;
-    let (vocabulary, draws, key) = (batch.vocabulary, sampler.draws, randomness.key(Purpose::Tokens));
+    sampler.check_on_host(batch.rows).and(randomness.check_on_host(batch.rows))?;
+    let (vocabulary, draws) = (batch.vocabulary, sampler.draws);
     let row_work = vocabulary + 64 * draws;
     let (threads, together) =
         (threads_for(batch.rows.saturating_mul(row_work), sampler.threads), PIECE.div_ceil(row_work));
@@ -47,7 +47,7 @@ pub(super) fn sample(
             SCRATCH.with_borrow_mut(|(widened, scratch)| {
                 for (row, tokens) in (first..).zip(tokens.chunks_exact_mut(draws)) {
                     let values = input.widened(row * vocabulary..(row + 1) * vocabulary, widened);
-                    let (settings, random) = (sampler.settings(row), randomness.of_row(key, row));
+                    let (settings, random) = (sampler.settings(row), randomness.of_row(Purpose::Tokens, row));
                     let bits = &|draw, attempt| random.bits(draw, attempt);
                     if let Err(fault) = instructions.run(Row { values, settings, bits, scratch, tokens }) {
                         tokens.fill(fault as i64);

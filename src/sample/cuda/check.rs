@@ -6,9 +6,9 @@ use super::GpuSampler;
 use super::launch::ReadJob;
 use crate::comm::Progress;
 use crate::device::{DeviceBuffer, DeviceStream, DeviceTensor};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sample::cases::{self, Path};
-use crate::sample::{PerRow, Randomness, Sampler};
+use crate::sample::{PerRow, Randomness, Sampler, vae_sample_with_noise};
 use crate::simd::InstructionSet;
 use crate::tensor::{DType, Tensor};
 
@@ -64,7 +64,7 @@ impl Rig {
         let (mut sampler, mut randomness, held) = (*sampler, *randomness, &mut Vec::new());
         sampler.temperature = sampler.temperature.map(|values| self.moved(values, held)).transpose()?;
         (sampler.top_k, sampler.top_p) = (self.moved(sampler.top_k, held)?, self.moved(sampler.top_p, held)?);
-        randomness.ids = self.moved(randomness.ids, held)?;
+        (randomness.ids, randomness.steps) = (self.moved(randomness.ids, held)?, self.moved(randomness.steps, held)?);
         let shape = sampler.batch(input.dtype(), input.shape())?.tokens_shape;
         let words = [self.gpu.workspace_bytes(&sampler, input.shape())?.div_ceil(8)];
         let (values, workspace) = (self.stream.upload(input.as_bytes())?, self.stream.allocate(8 * words[0])?);
@@ -83,7 +83,7 @@ impl Rig {
         drive: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<(Tensor, Tensor)> {
         let (mut randomness, held, stream) = (*randomness, &mut Vec::new(), &self.stream);
-        randomness.ids = self.moved(randomness.ids, held)?;
+        (randomness.ids, randomness.steps) = (self.moved(randomness.ids, held)?, self.moved(randomness.steps, held)?);
         let (means, scales, shape) = (stream.upload(mean.as_bytes())?, stream.upload(scale.as_bytes())?, mean.shape());
         let latents = stream.allocate(mean.as_bytes().len())?;
         let noise = stream.allocate(4 * shape.iter().product::<usize>())?;
@@ -122,6 +122,10 @@ impl Rig {
             let [weights, logits] = [false, true].map(|logits| cases::input(rows, len, DType::F32, logits, 1));
             let (weights, logits) = (weights?, logits?);
             let read = self.time_plain_read(weights.as_bytes())?;
+            let same = |name: &str, equal: bool| match equal {
+                true => Ok(()),
+                false => Err(Error::Gpu(format!("{name} of [{rows}, {len}] differs from the CPU's"))),
+            };
             let mut note = |name: &str, inputs: f64, call: &dyn Fn() -> Result<()>| {
                 timed(format!("{name} [{rows}, {len}]"), self.time(call)?, inputs * read);
                 progress.advance(0)
@@ -133,9 +137,12 @@ impl Rig {
                 ("top-p", Sampler::weights().top_p(0.9), &weights),
                 ("logits, top-k and top-p", Sampler::logits(0.8).top_k(k).top_p(0.9), &logits),
             ] {
-                self.run_sampler(&sampler, input, &randomness, |call| note(name, 1.0, call))?;
+                // A full GPU and calls back to back are where a race would show.
+                let tokens = self.run_sampler(&sampler, input, &randomness, |call| note(name, 1.0, call))?;
+                same(name, tokens == sampler.sample(input, &randomness)?)?;
             }
-            self.run_vae([&weights, &logits], &randomness, |call| note("vae_sample", 2.0, call))?;
+            let drawn = self.run_vae([&weights, &logits], &randomness, |call| note("vae_sample", 2.0, call))?;
+            same("vae_sample", drawn == vae_sample_with_noise(&weights, &logits, &randomness)?)?;
         }
         Ok(())
     }

@@ -35,11 +35,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) draw(const SampleJob jo
     Spread spread = row.fold_all(Sum(), mass);
     u64 limit = __umul64hi(__float2ull_rz(top_p * power_of_two(63)), 2 * spread.total);
 
-    u64 id = job.ids.of(row.number);
     for (u32 number = 0; number < job.draws; number++) {
         u32 token = NOWHERE, attempt = 0;
         for (int its_key; attempt < TRIES; attempt++) {
-            token = row.locate(spread, job.ids.pick(id, number, attempt, spread.total), mass);
+            token = row.locate(spread, job.ids.pick(row.number, number, attempt, spread.total), mass);
             if (limit == spread.total) break;
             u32 drawn = row.announce(token, its_key);
             auto ahead = [&](u32 place, int key) { return key > its_key - (place < drawn) ? mass(place, key) : 0; };
@@ -52,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) draw(const SampleJob jo
             last = row.announce(last, cut.key);
             auto kept = [&](u32 place, int key) { return key > cut.key - (place <= last) ? mass(place, key) : 0; };
             Spread nucleus = row.fold_all(Sum(), kept);
-            token = row.locate(nucleus, job.ids.pick(id, number, TRIES, nucleus.total), kept);
+            token = row.locate(nucleus, job.ids.pick(row.number, number, TRIES, nucleus.total), kept);
         }
         if (token != NOWHERE && lane() == 0) row.tokens()[number] = token;
     }
@@ -73,13 +72,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) draw_distinct(const Sam
     auto mass = [&](u32 place, int key) { return Scale(top).mass(value_of(left(place, key))); };
 
     Spread spread = row.fold_all(Sum(), mass);
-    u64 id = job.ids.of(row.number);
     for (u32 number = 0; number < job.draws; number++) {
         if (spread.total < FULL_SCALE && top > 1) {
             top = exponent_of(int(row.fold_all(Max(), left).total));
             spread = row.fold_all(Sum(), mass);
         }
-        u32 token = row.locate(spread, job.ids.pick(id, number, 0, spread.total), mass);
+        u32 token = row.locate(spread, job.ids.pick(row.number, number, 0, spread.total), mass);
         if (token != NOWHERE) {
             spread.own -= mass(token, row.key(token));
             __syncwarp();
@@ -107,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) vae(const VaeJob job) {
     u32 dtype = u32(job.dtype);
     for (u64 index = u64(blockIdx.x) * THREADS + threadIdx.x; index < job.rows * blocks; index += u64(gridDim.x) * THREADS) {
         u64 row = index / blocks, block = index % blocks;
-        Words words = job.ids.philox(job.ids.of(row), u32(block), u32(block >> 32));
+        Words words = job.ids.words(row, u32(block), u32(block >> 32));
         float noise[4];
         normal_pair(words.a, words.b, noise[0], noise[1]);
         normal_pair(words.c, words.d, noise[2], noise[3]);

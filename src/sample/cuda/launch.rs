@@ -27,13 +27,17 @@ pub(super) struct Ids {
     each: u64,
     all: u64,
     stride: u64,
-    key: [u32; 2],
+    steps: u64,
+    step: u64,
+    seed: u64,
+    purpose: u64,
 }
 
 impl Ids {
     pub(super) fn new(randomness: &Randomness, purpose: Purpose) -> Result<Self> {
-        let (each, all) = randomness.ids.for_device("row_ids")?;
-        Ok(Self { each, all, stride: randomness.id_stride, key: randomness.key(purpose) })
+        randomness.check_ids()?;
+        let ((each, all), (steps, step)) = (randomness.ids.for_device("row_ids")?, randomness.steps.for_device("the step")?);
+        Ok(Self { each, all, stride: randomness.id_stride, steps, step, seed: randomness.seed, purpose: purpose as u64 })
     }
 }
 
@@ -113,6 +117,12 @@ impl Layout {
         let workspace_bytes = taken_offset + if distinct { rows * vocabulary.div_ceil(32) * 4 } else { 0 };
         let keys_on_chip = WARPS * warp_span <= MOST_KEYS_ON_CHIP;
         Self { parts, warp_span, keys_on_chip, tables_offset, taken_offset, workspace_bytes }
+    }
+
+    /// Enough for this batch and every smaller one, which may be split further.
+    pub(super) fn most_workspace_bytes(batch: &Batch, distinct: bool, resident: usize) -> usize {
+        let blocks = if batch.vocabulary > MOST_KEYS_ON_CHIP { resident.min(batch.rows.saturating_mul(MOST_PARTS)) } else { 0 };
+        blocks * (ARRIVALS_BYTES + TABLES_BYTES) + Self::new(batch, distinct, 0).workspace_bytes
     }
 
     pub(super) fn shared_bytes(&self) -> usize {

@@ -97,26 +97,30 @@ struct Words {
     u32 a, b, c, d;
 };
 
+INLINE Words philox(Words words, u32 low_key, u32 high_key) {
+    for (u32 round = 0; round < 10; round++) {
+        u64 low = 0xD2511F53ull * words.a, high = 0xCD9E8D57ull * words.c;
+        words = {u32(high >> 32) ^ words.b ^ (low_key + round * 0x9E3779B9u), u32(high),
+                 u32(low >> 32) ^ words.d ^ (high_key + round * 0xBB67AE85u), u32(low)};
+    }
+    return words;
+}
+
 // As `Ids` in launch.rs.
 struct Ids {
     const u64* each;
     u64 all, stride;
-    u32 key[2];
+    const u64* steps;
+    u64 step, seed, purpose;
 
-    INLINE u64 of(u64 row) const { return (each ? each[row] : all) + stride * row; }
-
-    INLINE Words philox(u64 id, u32 third, u32 fourth) const {
-        Words words = {u32(id), u32(id >> 32), third, fourth};
-        for (u32 round = 0; round < 10; round++) {
-            u64 low = 0xD2511F53ull * words.a, high = 0xCD9E8D57ull * words.c;
-            words = {u32(high >> 32) ^ words.b ^ (key[0] + round * 0x9E3779B9u), u32(high),
-                     u32(low >> 32) ^ words.d ^ (key[1] + round * 0xBB67AE85u), u32(low)};
-        }
-        return words;
+    INLINE Words words(u64 row, u32 third, u32 fourth) const {
+        u64 id = (each ? each[row] : all) + stride * row, own_step = steps ? steps[row] : step;
+        Words key = philox({u32(own_step), u32(own_step >> 32), u32(purpose), 0}, u32(seed), u32(seed >> 32));
+        return philox({u32(id), u32(id >> 32), third, fourth}, key.a, key.b);
     }
 
-    INLINE u64 pick(u64 id, u32 draw, u32 attempt, u64 total) const {
-        Words words = philox(id, draw, attempt);
-        return __umul64hi(u64(words.b) << 32 | words.a, total);
+    INLINE u64 pick(u64 row, u32 draw, u32 attempt, u64 total) const {
+        Words bits = words(row, draw, attempt);
+        return __umul64hi(u64(bits.b) << 32 | bits.a, total);
     }
 };

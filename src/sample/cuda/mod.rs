@@ -19,7 +19,7 @@ const PTX: &str = include_str!("kernels.ptx");
 /// The sampling kernels, loaded on one GPU in its primary context, which is the one that torch uses.
 ///
 /// A call queues its work on the caller's stream, and neither allocates nor waits. It needs only the driver, from
-/// version 520 on, and a GPU from sm_70 on.
+/// version 520 on, and a GPU from sm_70 on. Dropping it waits for the GPU.
 pub struct GpuSampler {
     draw: Function,
     draw_distinct: Function,
@@ -46,10 +46,10 @@ impl GpuSampler {
         })
     }
 
-    /// The workspace that [`sample`](Self::sample) needs for an input of this shape; often none.
+    /// The workspace that [`sample`](Self::sample) needs for an input of this shape, or of fewer rows; often none.
     pub fn workspace_bytes(&self, sampler: &Sampler, shape: &[usize]) -> Result<usize> {
         let batch = sampler.batch(DType::F32, shape)?;
-        Ok(Layout::new(&batch, sampler.is_distinct(), self.resident).workspace_bytes)
+        Ok(Layout::most_workspace_bytes(&batch, sampler.is_distinct(), self.resident))
     }
 
     /// Queues the sampling of `input` into `tokens`, which are `i64` with the draws last.

@@ -23,7 +23,7 @@ struct SampleJob {
 // As `RowFault` in fault.rs, negated.
 enum Fault : u32 { SOUND, PARAMETER, NOT_A_NUMBER, INFINITE, NEGATIVE, NO_MASS, TOO_FEW_TOKENS };
 
-constexpr u32 NOWHERE = 0xffffffffu;
+constexpr u32 NOWHERE = 0xffffffffu, TILE = 1024;
 // Each row's counter has a cache line of its own.
 constexpr u32 ARRIVALS_STRIDE = 32;
 
@@ -117,7 +117,16 @@ struct Row {
         target -= spread.before;
         if (target >= spread.own) return NOWHERE;
         u32 first = begin;
-        for (u32 len = end - begin; len > 1;) {
+        // A long range is in global memory, where lanes have to read side by side.
+        for (; end - first > TILE; first += TILE) {
+            u64 own = 0;
+#pragma unroll 4
+            for (u32 place = first + lane(); place < first + TILE; place += LANES) own += amount(place, read_key(place, job.dtype));
+            own = over_warp(Sum(), own);
+            if (own > target) break;
+            target -= own;
+        }
+        for (u32 len = lesser(end - first, TILE); len > 1;) {
             // Odd, so that lanes read different banks.
             u32 step = (len + LANES - 1) / LANES | 1;
             u64 own = 0;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use rust_hdf5::{DatatypeMessage, H5Dataset, H5File, H5Type, StorageLayout};
+use rust_hdf5::{ByteOrder, DatatypeMessage, FloatNormalization, H5Dataset, H5File, H5Type, StorageLayout};
 
 use super::Block;
 use crate::error::{Error, IoContext, Result};
@@ -91,6 +91,8 @@ impl<'a> BlockReader<'a> {
     /// The first `rows`, cut where a read need not decode any chunk twice.
     pub(crate) fn slabs(&self, rows: u64) -> impl Iterator<Item = Range<u64>> + use<> {
         let chunk = self.dataset.chunk_dims().and_then(|sizes| sizes.first().copied()).unwrap_or(1).max(1);
+        // Long doubles can only be read all at once.
+        let chunk = if self.dataset.element_size() > 8 { rows.max(1) } else { chunk };
         let step = ((SLAB_BYTES / (4 * self.width)) as u64 / chunk).max(1) * chunk;
         (0..rows.div_ceil(step)).map(move |slab| slab * step..(slab + 1).saturating_mul(step).min(rows))
     }
@@ -124,6 +126,14 @@ impl<'a> BlockReader<'a> {
                 self.read_as_is::<u16>(rows, narrow.elements_mut())?;
                 narrow.elements_mut::<f16>().convert_to_f32_slice(out);
             }
+            _ if self.dataset.element_size() > 8 => {
+                let all = guarded(&self.block.path, || self.dataset.read_raw_bytes())?;
+                let own = all.chunks_exact(self.dataset.element_size()).skip(rows.start as usize * self.width);
+                for (out, bytes) in out.iter_mut().zip(own) {
+                    let unknown = || Error::file(&self.block.path, format!("{} cannot be read", self.datatype));
+                    *out = long_double(&self.datatype, bytes).ok_or_else(unknown)?;
+                }
+            }
             _ => {
                 let counts = [rows.end - rows.start, self.width as u64];
                 let wide =
@@ -133,4 +143,29 @@ impl<'a> BlockReader<'a> {
         }
         Ok(())
     }
+}
+
+/// numpy's `longdouble`, which the library does not convert: x87's 80 bits, or IEEE's 128.
+fn long_double(datatype: &DatatypeMessage, bytes: &[u8]) -> Option<f32> {
+    let &DatatypeMessage::FloatingPoint {
+        byte_order: ByteOrder::LittleEndian,
+        exponent_size: 15,
+        exponent_bias: 16_383,
+        mantissa_location: 0,
+        mantissa_size: digits @ (64 | 112),
+        normalization,
+        ..
+    } = datatype
+    else {
+        return None;
+    };
+    let bits = u128::from_le_bytes(bytes.try_into().ok()?);
+    let (top, stored) = ((bits >> digits) as u16, bits & ((1 << digits) - 1));
+    let point = digits - u8::from(normalization != FloatNormalization::Implied);
+    let size = match i32::from(top & 0x7fff) {
+        0x7fff if stored & ((1 << point) - 1) == 0 => f64::INFINITY,
+        0x7fff => f64::NAN,
+        exponent => (stored | 1 << point) as f64 * 2f64.powi((exponent - 16_383).clamp(-400, 400) - i32::from(point)),
+    };
+    Some(if top >> 15 == 1 { -size } else { size } as f32)
 }
