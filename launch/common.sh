@@ -24,6 +24,7 @@ has() {
         libopenmpi-dev) command -v mpicc && echo '#include <mpi.h>' | mpicc -E -x c - ;;
         libclang-dev) [[ -n ${LIBCLANG_PATH:-} ]] || compgen -G '/usr/lib*/libclang.so*' || compgen -G '/usr/lib/llvm*/lib/libclang.so' ;;
         python3-venv) python3 -c 'import ensurepip, venv' ;;
+        iproute2) PATH=$PATH:/usr/sbin command -v ip ;;
         libsndfile1) compgen -G '/usr/lib*/libsndfile.so.1' || compgen -G '/usr/lib/*/libsndfile.so.1' ;;
         asterisk-*) dpkg-query -W -f '${Status}' "$1" | grep -q 'ok installed' ;;
         *) command -v "$1" ;;
@@ -51,6 +52,14 @@ need_rust_and_mpi() {
     # Open MPI otherwise refuses root, and more ranks than cores.
     ((EUID != 0)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+# tch links the torch of the tests' environment.
+need_torch() {
+    local site
+    use_python tests tests
+    site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+    export LIBTORCH_USE_PYTORCH=1 LD_LIBRARY_PATH=$site/torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
 # use_python NAME FOLDER: activates an environment made from FOLDER/requirements.txt, and from

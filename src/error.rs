@@ -131,6 +131,9 @@ pub enum Error {
     /// There is no GPU to use, or its driver refused a call.
     #[error("CUDA: {0}")]
     Gpu(String),
+    /// libtorch refused a call.
+    #[error("torch: {0}")]
+    Torch(String),
     /// The caller's own code returned an error or panicked.
     #[error("{0}")]
     Callback(String),

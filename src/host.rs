@@ -1,4 +1,4 @@
-//! Names for this host and this process.
+//! This host and this process.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -10,6 +10,16 @@ pub(crate) fn host_name() -> String {
 pub(crate) fn unique_name() -> String {
     let host = host_name().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
     format!("{host}-{}-{:016x}", std::process::id(), RandomState::new().hash_one(std::time::SystemTime::now()))
+}
+
+/// Fails at once, with none of the handlers that `exit` runs: they may wait for what is stuck.
+#[cfg(any(feature = "cuda", feature = "mpi"))]
+pub(crate) fn end_process() -> ! {
+    // SAFETY: this is the C library's declaration, and the function has no precondition.
+    unsafe extern "C" {
+        safe fn _exit(status: std::ffi::c_int) -> !;
+    }
+    _exit(1)
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@
 //! - [`cache`]: AudioCraft's batch and embedding caches.
 //! - [`store`]: DensePose's record stores, with their gather; and Retro's blocks, with their merge.
 //! - [`sample`] and [`rng`]: the same token on CPU and GPU; torch's generator, and rank scopes.
+//! - [`train`]: weighted gradients and metrics, and checkpoints; with the feature `torch`, the same for tch.
 //! - [`load`] and [`save`]: `torch.save` files, with no libtorch.
 //!
 //! The crates whose types appear in this API are re-exported, so that a program need not guess their versions.
@@ -35,19 +36,26 @@ pub mod speech;
 pub mod store;
 mod tensor;
 mod text;
+#[cfg(feature = "torch")]
+pub mod torch;
+pub mod train;
 mod verify;
 mod workers;
 
 #[cfg(feature = "mpi")]
 pub use mpi;
+#[cfg(feature = "torch")]
+pub use tch;
 pub use {half, ndarray};
 
 pub use self::comm::{Group, Number, Reduce, run, run_threads};
-#[cfg(feature = "cuda")]
-pub use self::device::DeviceTensor;
 pub use self::error::{Error, Result};
 pub use self::format::torch::{load, save};
-pub use self::tensor::{Construction, DType, Element, Object, Tensor, TensorRef, Value, collate, length_to_mask};
+pub use self::tensor::{
+    Construction, DType, Element, Object, Tensor, TensorMut, TensorRef, Value, collate, length_to_mask,
+};
+#[cfg(feature = "cuda")]
+pub use self::{comm::GpuGroup, device::DeviceTensor};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

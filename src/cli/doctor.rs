@@ -54,6 +54,7 @@ pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
         ("hdf5", cfg!(feature = "hdf5")),
         ("hub", cfg!(feature = "hub")),
         ("mpi", cfg!(feature = "mpi")),
+        ("torch", cfg!(feature = "torch")),
     ];
     Ok(Examination {
         version: env!("CARGO_PKG_VERSION"),

@@ -66,7 +66,7 @@ enum Command {
     },
     /// Show the ranks, their hosts and cores, and this build's features
     Doctor {
-        /// Also check each rank's GPU: compare every kernel with the CPU, and time it
+        /// Also check each rank's GPU: compare every kernel and collective with the CPU, and time it
         #[arg(long)]
         gpu: bool,
     },

@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::exchange::{Exchange, decode, encode};
 use super::group::Group;
-use super::reduce::{Number, Reduce};
+use super::header::CARGO;
+use super::reduce::{Number, Reduce, fold};
 use crate::error::{Error, Result};
 use crate::tensor::Buffer;
 
@@ -27,10 +28,18 @@ impl Group {
     /// Replaces each of `values` with its reduction over the ranks.
     pub fn all_reduce<T: Number>(&self, values: &mut [T], reduce: Reduce) -> Result<()> {
         let operation = format!("all_reduce ({reduce:?} of {} {})", values.len(), T::DTYPE);
-        let mut exchange = self.enter(&operation, Ok(0))?;
-        for piece in values.chunks_mut(exchange.message_limit / size_of::<T>()) {
-            exchange
-                .transfer(|link, watch| link.all_reduce(bytemuck::cast_slice_mut(piece), T::DTYPE, reduce, watch))?;
+        if !(1..=CARGO).contains(&size_of_val(values)) {
+            return self.enter(&operation, Ok(0))?.all_reduce(values, reduce);
+        }
+        let (mut exchange, bytes) = (Exchange::new(self, &operation), bytemuck::cast_slice_mut(values));
+        exchange.cargo[..bytes.len()].copy_from_slice(bytes);
+        exchange.announce(Ok(0)).and_then(|()| exchange.check(None))?;
+        // Every rank folds in rank order, so all get the same bits.
+        for (rank, cargo) in exchange.cargoes().enumerate() {
+            match rank {
+                0 => bytes.copy_from_slice(&cargo[..bytes.len()]),
+                _ => fold(bytes, cargo, T::DTYPE, reduce),
+            }
         }
         Ok(())
     }
@@ -183,12 +192,13 @@ impl Group {
         }
     }
 
-    fn enter<'a>(&'a self, operation: &'a str, len: Result<usize>) -> Result<Exchange<'a>> {
+    /// [`enter_with`](Self::enter_with) for a payload of `len` bytes. The ranks then have to make the same transfers.
+    pub(crate) fn enter<'a>(&'a self, operation: &'a str, len: Result<usize>) -> Result<Exchange<'a>> {
         self.enter_with(operation, len, |&len| len).map(|(exchange, _)| exchange)
     }
 
     /// Returns once all ranks have entered `operation` and none has failed.
-    fn enter_with<'a, T>(
+    pub(super) fn enter_with<'a, T>(
         &'a self,
         operation: &'a str,
         own: Result<T>,

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::group::{Group, Link, State};
-use super::header::Header;
+use super::header::{CARGO, Header};
+use super::reduce::{Number, Reduce};
 use super::transport::{Patience, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::workers::lock;
@@ -16,26 +17,28 @@ use crate::workers::lock;
 pub(super) const OWN_CODE: &str = "its own code";
 
 /// One collective in progress. It holds the group's lock, so another thread's collective cannot cut in.
-pub(super) struct Exchange<'a> {
+pub(crate) struct Exchange<'a> {
     group: &'a Group,
     state: MutexGuard<'a, State>,
     operation: &'a str,
     pub(super) patience: Patience<'a>,
     headers: Vec<Header>,
-    pub(super) message_limit: usize,
+    message_limit: usize,
+    /// A payload small enough to travel in the header.
+    pub(super) cargo: [u8; CARGO],
 }
 
 impl<'a> Exchange<'a> {
     pub(super) fn new(group: &'a Group, operation: &'a str) -> Self {
         let state = lock(&group.state);
         let (patience, message_limit) = (Patience::Deadline(state.deadline), state.message_limit);
-        Self { group, state, operation, patience, headers: Vec::new(), message_limit }
+        Self { group, state, operation, patience, headers: Vec::new(), message_limit, cargo: [0; CARGO] }
     }
 
     /// Exchanges headers. `own` is this rank's payload size or its failure.
     pub(super) fn announce(&mut self, own: Result<usize, &Error>) -> Result<()> {
         let len = own.unwrap_or_else(|error| encode_error(error).len());
-        let header = Header::new(&self.operation, own.is_err(), len, self.message_limit);
+        let header = Header::new(self.operation, own.is_err(), len, self.message_limit, self.cargo);
         let mut headers = vec![Header::zeroed(); self.group.size()];
         headers[0] = header;
         self.call(false, |link, watch| {
@@ -73,6 +76,16 @@ impl<'a> Exchange<'a> {
         self.headers.iter().map(Header::operation)
     }
 
+    /// Each rank's cargo.
+    pub(super) fn cargoes(&self) -> impl Iterator<Item = &[u8; CARGO]> {
+        self.headers.iter().map(|header| &header.cargo)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn deadline(&self) -> Option<std::time::Duration> {
+        self.state.deadline
+    }
+
     pub(super) fn len(&self, rank: usize) -> usize {
         self.headers[rank].len as usize
     }
@@ -86,11 +99,7 @@ impl<'a> Exchange<'a> {
             Link::Solo => Ok(()),
             Link::Open(transport) => {
                 let result = call(transport.as_mut(), &mut Watch::new(&self.operation, self.patience, transferring));
-                if let Err(error) = &result {
-                    transport.abandon(&error.to_string());
-                    self.state.link = Link::Closed(error.to_string());
-                }
-                result
+                result.inspect_err(|error| self.abandon(error))
             }
             Link::Detached(cause) | Link::Closed(cause) => Err(Error::NoTransport {
                 operation: self.operation.into(),
@@ -101,11 +110,25 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    pub(super) fn transfer(&mut self, call: impl FnOnce(&mut dyn Transport, &mut Watch) -> Result<()>) -> Result<()> {
+    /// Leaves the group after a failure that the other ranks cannot be told of. Over MPI that ends the job.
+    pub(super) fn abandon(&mut self, error: &Error) {
+        if let Link::Open(transport) = &mut self.state.link {
+            transport.abandon(&error.to_string());
+            self.state.link = Link::Closed(error.to_string());
+        }
+    }
+
+    fn transfer(&mut self, call: impl FnOnce(&mut dyn Transport, &mut Watch) -> Result<()>) -> Result<()> {
         self.call(true, call)
     }
 
-    pub(super) fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Result<()> {
+    pub(crate) fn all_reduce<T: Number>(&mut self, values: &mut [T], reduce: Reduce) -> Result<()> {
+        values.chunks_mut(self.message_limit / size_of::<T>()).try_for_each(|piece| {
+            self.transfer(|link, watch| link.all_reduce(bytemuck::cast_slice_mut(piece), T::DTYPE, reduce, watch))
+        })
+    }
+
+    pub(crate) fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Result<()> {
         bytes
             .chunks_mut(self.message_limit)
             .try_for_each(|piece| self.transfer(|link, watch| link.broadcast(piece, root, watch)))

@@ -126,6 +126,16 @@ impl Group {
         self.size
     }
 
+    /// This rank's number among those on its host, from 0.
+    pub fn local_rank(&self) -> usize {
+        self.placement.local_rank
+    }
+
+    /// This rank's share of its host's cores: how many threads it should keep busy.
+    pub fn cores(&self) -> usize {
+        self.placement.threads
+    }
+
     /// Sets how long this rank waits, with no sign of progress, before it gives up; `None` waits for ever.
     ///
     /// The default is 30 minutes, or `RANKWISE_DEADLINE` (seconds, or `off`). At the deadline a thread gets

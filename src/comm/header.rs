@@ -1,9 +1,8 @@
 //! What each rank announces on entering a collective.
 
-use std::fmt;
-use std::io::Write;
-
 use bytemuck::{Pod, Zeroable};
+
+pub(super) const CARGO: usize = 32;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -14,14 +13,22 @@ pub(super) struct Header {
     /// The size of this rank's payload, or of its error if it failed.
     pub(super) len: u64,
     pub(super) message_limit: u64,
+    /// A few numbers to reduce, which so need no second exchange.
+    pub(super) cargo: [u8; CARGO],
 }
 
 impl Header {
-    pub(super) fn new(operation: &dyn fmt::Display, failed: bool, len: usize, message_limit: usize) -> Self {
-        let mut header =
-            Self { failed: failed.into(), len: len as u64, message_limit: message_limit as u64, ..Self::zeroed() };
+    pub(super) fn new(operation: &str, failed: bool, len: usize, message_limit: usize, cargo: [u8; CARGO]) -> Self {
+        let mut header = Self {
+            failed: failed.into(),
+            len: len as u64,
+            message_limit: message_limit as u64,
+            cargo,
+            ..Self::zeroed()
+        };
         // Text that does not fit is cut; only a caller's own label can be that long.
-        let _ = write!(&mut header.operation[..], "{operation}");
+        let kept = operation.len().min(header.operation.len());
+        header.operation[..kept].copy_from_slice(&operation.as_bytes()[..kept]);
         header
     }
 

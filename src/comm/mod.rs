@@ -7,6 +7,8 @@
 mod collectives;
 mod exchange;
 mod folder;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod group;
 mod header;
 #[cfg(feature = "mpi")]
@@ -18,8 +20,14 @@ mod supervise;
 mod threads;
 mod transport;
 
+pub(crate) use self::exchange::Exchange;
+#[cfg(feature = "cuda")]
+pub use self::gpu::GpuGroup;
+#[cfg(feature = "cuda")]
+pub(crate) use self::gpu::{CollectiveCheck, check_collectives};
 pub use self::group::Group;
 pub(crate) use self::placement::own_cores;
+pub(crate) use self::reduce::RING_CHUNK;
 pub use self::reduce::{Number, Reduce};
 pub use self::run::{run, run_threads};
 pub(crate) use self::supervise::{Progress, Status};

@@ -2,6 +2,9 @@
 
 use crate::tensor::{DType, Element};
 
+/// What a rank passes on in one step of a large all-reduce. A few such fit a core's own cache.
+pub(crate) const RING_CHUNK: usize = 256 << 10;
+
 /// How [`Group::all_reduce`](super::Group::all_reduce) combines the ranks' numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -71,6 +71,12 @@ impl<'a> Watch<'a> {
         Self { operation, start: Instant::now(), next_warning, deadline, transferring, last_words }
     }
 
+    /// For a step that shows progress.
+    #[cfg(feature = "mpi")]
+    pub(super) fn restart(&mut self) {
+        self.start = Instant::now();
+    }
+
     pub(super) fn waited(&self) -> Duration {
         self.start.elapsed()
     }

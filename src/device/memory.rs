@@ -59,20 +59,15 @@ impl DeviceStream {
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<DeviceBuffer> {
         let buffer = self.allocate(bytes.len())?;
-        // SAFETY: the buffer has that length, and `bytes` outlive the wait.
-        self.device.call("copy to the GPU", || unsafe {
-            sys::cuMemcpyHtoDAsync_v2(buffer.address, bytes.as_ptr().cast(), bytes.len(), self.handle as _)
-        })?;
-        self.wait().map(|()| buffer)
+        // SAFETY: the buffer has that length, and the stream is live.
+        unsafe { self.device.write(buffer.address, bytes, self.handle) }.map(|()| buffer)
     }
 
     pub(crate) fn download(&self, buffer: &DeviceBuffer, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let mut bytes = Buffer::for_overwrite(buffer.len)?;
-        // SAFETY: both have that length, and `bytes` outlive the wait.
-        self.device.call("copy from the GPU", || unsafe {
-            sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), buffer.address, buffer.len, self.handle as _)
-        })?;
-        self.wait().and_then(|()| Tensor::from_shared(dtype, shape.into(), bytes.freeze()))
+        // SAFETY: both have that length, and the stream is live.
+        unsafe { self.device.read(buffer.address, &mut bytes, self.handle) }?;
+        Tensor::from_shared(dtype, shape.into(), bytes.freeze())
     }
 }
 

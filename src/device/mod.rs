@@ -1,5 +1,6 @@
 //! The CUDA driver, in a thin layer over cudarc's bindings. Its safe types panic where these return errors.
 
+mod event;
 mod memory;
 mod module;
 mod tensor;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use cudarc::driver::result::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
+pub(crate) use self::event::Event;
 pub(crate) use self::memory::{DeviceBuffer, DeviceStream};
 pub(crate) use self::module::{Function, Grid, Module};
 pub use self::tensor::DeviceTensor;
@@ -53,6 +55,11 @@ impl Device {
 
     /// The GPU for the rank numbered `local_rank` on its host. A launcher may have left each rank only its own.
     pub(crate) fn ordinal_for(local_rank: usize) -> Result<usize> {
+        Ok(local_rank % Self::count()?.max(1))
+    }
+
+    /// The visible GPUs; 0 with no driver.
+    pub(crate) fn count() -> Result<usize> {
         let mut count = 0;
         // SAFETY: as in `open`.
         unsafe {
@@ -61,11 +68,11 @@ impl Device {
                 checked("count the GPUs", sys::cuDeviceGetCount(&mut count))?;
             }
         }
-        Ok(local_rank % (count as usize).max(1))
+        Ok(count as usize)
     }
 
     /// Makes `call` with this GPU's context current, and leaves the thread's context as it was.
-    fn status(&self, call: impl FnOnce() -> CUresult) -> Result<CUresult> {
+    pub(crate) fn status<T>(&self, call: impl FnOnce() -> T) -> Result<T> {
         // SAFETY: the context is retained.
         checked("use the GPU's context", unsafe { sys::cuCtxPushCurrent_v2(self.0.handle as _) })?;
         let status = call();
@@ -94,6 +101,44 @@ impl Device {
         // SAFETY: it writes no more than the length given.
         checked("name the GPU", unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.0.device) })?;
         Ok(String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into())
+    }
+
+    /// Tells it from the host's other GPUs, however a process numbers them.
+    pub(crate) fn bus_id(&self) -> Result<[u8; 16]> {
+        let mut id = [0u8; 16];
+        // SAFETY: it writes no more than the length given.
+        checked("locate the GPU", unsafe { sys::cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), 16, self.0.device) })?;
+        Ok(id)
+    }
+
+    /// Copies from the GPU after the work that is on `stream`, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// The stream, and so many bytes at `address`, must be valid.
+    pub(crate) unsafe fn read(&self, address: u64, bytes: &mut [u8], stream: usize) -> Result<()> {
+        // SAFETY: `bytes` outlive the wait; the caller vouches for the rest.
+        unsafe {
+            self.call("copy from the GPU", || {
+                sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), stream as _)
+            })?;
+            self.call("finish the GPU's work", || sys::cuStreamSynchronize(stream as _))
+        }
+    }
+
+    /// Copies to the GPU after the work that is on `stream`, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`read`](Self::read).
+    pub(crate) unsafe fn write(&self, address: u64, bytes: &[u8], stream: usize) -> Result<()> {
+        // SAFETY: `bytes` outlive the wait; the caller vouches for the rest.
+        unsafe {
+            self.call("copy to the GPU", || {
+                sys::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), stream as _)
+            })?;
+            self.call("finish the GPU's work", || sys::cuStreamSynchronize(stream as _))
+        }
     }
 
     /// Queues the zeroing of `len` bytes.

@@ -27,6 +27,11 @@ impl<'a> DeviceTensor<'a> {
         self.shape.iter().product::<usize>() * self.dtype.size()
     }
 
+    /// Such as `12 float32`.
+    pub(crate) fn size(&self) -> String {
+        format!("{} {}", self.shape.iter().product::<usize>(), self.dtype)
+    }
+
     pub(crate) fn expect(&self, what: &str, dtype: DType, shape: &[usize]) -> Result<()> {
         if (self.dtype, self.shape) == (dtype, shape) {
             return Ok(());

@@ -53,8 +53,7 @@ impl AtomicFile {
     /// Puts the data on disk, and then the name.
     pub(crate) fn commit_durably(self) -> Result<()> {
         self.file.sync_data().at("write", &self.path)?;
-        let folder =
-            self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
+        let folder = folder_of(&self.path).to_owned();
         self.commit()?;
         sync(&folder)
     }
@@ -90,6 +89,22 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::InvalidInput && path.is_dir() => Ok(()),
         result => result.at("sync", path),
     }
+}
+
+/// Removes what killed writers of `path` left. Nobody else may be writing it.
+pub(crate) fn remove_leftovers(path: &Path) -> Result<()> {
+    let (folder, prefix) = (folder_of(path), format!("{}.", path.file_name().unwrap_or_default().display()));
+    // A writer's own part has no dot, so the files of `a.pt.best` are not taken for those of `a.pt`.
+    let is_left = |name: &String| {
+        let writer = name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(SUFFIX));
+        writer.is_some_and(|writer| !writer.contains('.') && writer.split('-').count() == 3)
+    };
+    let mut left = super::list_names(folder)?.into_iter().filter(is_left).map(|name| folder.join(name));
+    left.try_for_each(|path| fs::remove_file(&path).at("remove", &path))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Whether `name` is one that [`AtomicFile`] or AudioCraft writes under.

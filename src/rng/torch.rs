@@ -2,8 +2,13 @@
 
 use std::fmt;
 
+use crate::error::{Error, Result};
+use crate::tensor::Tensor;
+
 const WORDS: usize = 624;
 const MIDDLE: usize = 397;
+/// torch's state in 64-bit fields: the seed; the words left and a flag; the next word; the words; cached normal draws.
+const STATE_FIELDS: usize = 3 + WORDS + 5;
 
 /// The numbers of a `torch.Generator` on the CPU, bit for bit.
 ///
@@ -13,7 +18,9 @@ const MIDDLE: usize = 397;
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Generator {
+    seed: u64,
     state: Box<[u32; WORDS]>,
+    /// `WORDS` once they are all used.
     next: usize,
 }
 
@@ -25,15 +32,37 @@ impl Generator {
             let previous = state[place - 1];
             state[place] = (previous ^ previous >> 30).wrapping_mul(1_812_433_253).wrapping_add(place as u32);
         }
-        Self { state, next: 0 }
+        Self { seed, state, next: WORDS }
+    }
+
+    /// The bytes of torch's `get_state`, for a checkpoint.
+    pub fn state(&self) -> Tensor {
+        let mut fields = vec![self.seed, (WORDS + 1 - self.next) as u64 | 1 << 32, self.next as u64];
+        fields.extend(self.state.map(u64::from));
+        fields.resize(STATE_FIELDS, 0);
+        Tensor::vector(bytemuck::cast_slice::<_, u8>(&fields).to_vec())
+    }
+
+    /// From [`state`](Self::state), or from torch's `get_state`.
+    pub fn from_state(state: &Tensor) -> Result<Self> {
+        let refused = || Error::mismatch("a generator's state", "that of torch's CPU generator", format!("{state:?}"));
+        let fields: [u64; STATE_FIELDS] = bytemuck::try_pod_read_unaligned(state.as_bytes()).map_err(|_| refused())?;
+        let left @ 1..=WORDS = fields[1] as u32 as usize else { return Err(refused()) };
+        let state = Box::new(std::array::from_fn(|place| fields[3 + place] as u32));
+        Ok(Self { seed: fields[0], state, next: WORDS + 1 - left })
     }
 
     fn next_u32(&mut self) -> u32 {
-        let (place, state) = (self.next, &mut self.state);
-        self.next = (place + 1) % WORDS;
-        let joined = state[place] & 0x8000_0000 | state[self.next] & 0x7fff_ffff;
-        state[place] = state[(place + MIDDLE) % WORDS] ^ joined >> 1 ^ ((joined & 1) * 0x9908_b0df);
-        let mut word = state[place] ^ state[place] >> 11;
+        let state = &mut self.state;
+        if self.next == WORDS {
+            for place in 0..WORDS {
+                let joined = state[place] & 0x8000_0000 | state[(place + 1) % WORDS] & 0x7fff_ffff;
+                state[place] = state[(place + MIDDLE) % WORDS] ^ joined >> 1 ^ ((joined & 1) * 0x9908_b0df);
+            }
+            self.next = 0;
+        }
+        let mut word = state[self.next] ^ state[self.next] >> 11;
+        self.next += 1;
         word ^= word << 7 & 0x9d2c_5680;
         word ^= word << 15 & 0xefc6_0000;
         word ^ word >> 18

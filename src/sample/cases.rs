@@ -112,8 +112,11 @@ pub(super) fn compare(paths: &[(&str, &dyn Path)], alive: &dyn Fn() -> Result<()
             for (_, sampler) in samplers.iter().enumerate().filter(|(place, _)| small || (place + number) % 3 == turn) {
                 cases += 1;
                 let randomness = Randomness::new(u64::MAX - cases).step(cases << 31);
-                let randomness =
-                    if cases % 2 == 0 { randomness.row_ids(&ids[..rows]).step(&ids[..rows]) } else { randomness.first_row_id(u64::MAX) };
+                let randomness = if cases % 2 == 0 {
+                    randomness.row_ids(&ids[..rows]).step(&ids[..rows])
+                } else {
+                    randomness.first_row_id(u64::MAX)
+                };
                 let input = &inputs[usize::from(sampler.temperature.is_some())];
                 let expected = tokens_by_rule(sampler, input, &randomness)?;
                 for (name, path) in paths {
@@ -128,7 +131,8 @@ pub(super) fn compare(paths: &[(&str, &dyn Path)], alive: &dyn Fn() -> Result<()
             }
             if small {
                 cases += 1;
-                let ([mean, scale], randomness) = (&inputs, Randomness::new(cases).row_ids(&ids[..rows]).step(&ids[..rows]));
+                let ([mean, scale], randomness) =
+                    (&inputs, Randomness::new(cases).row_ids(&ids[..rows]).step(&ids[..rows]));
                 let expected = latents_by_rule(mean, scale, &randomness)?;
                 for (name, path) in paths {
                     if path.latents_and_noise(mean, scale, &randomness)? != expected {

@@ -15,7 +15,7 @@ pub enum PerRow<'a, T> {
 }
 
 impl<'a, T: Copy> PerRow<'a, T> {
-    pub(super) fn check_on_host(&self, name: &str, rows: usize) -> Result<()> {
+    pub(crate) fn check_on_host(&self, name: &str, rows: usize) -> Result<()> {
         match self {
             Self::Each(values) if values.len() != rows => {
                 Err(Error::mismatch(name, format!("a value for each of {rows} rows"), values.len()))

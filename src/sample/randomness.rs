@@ -8,11 +8,11 @@ use crate::rng::{halves, philox, with_generator};
 /// so give each call another step or seed.
 #[derive(Clone, Copy, Debug)]
 pub struct Randomness<'a> {
-    pub(super) seed: u64,
-    pub(super) steps: PerRow<'a, u64>,
-    pub(super) ids: PerRow<'a, u64>,
+    pub(crate) seed: u64,
+    pub(crate) steps: PerRow<'a, u64>,
+    pub(crate) ids: PerRow<'a, u64>,
     /// 1 where each row adds its index to its id, and else 0.
-    pub(super) id_stride: u64,
+    pub(crate) id_stride: u64,
 }
 
 #[derive(Clone, Copy)]

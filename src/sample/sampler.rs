@@ -9,19 +9,19 @@ use crate::tensor::{DType, Tensor, TensorRef, byte_len};
 /// How tokens are drawn from each row. Top-k comes before top-p, whose total is what top-k left.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampler<'a> {
-    pub(super) temperature: Option<PerRow<'a, f32>>,
-    pub(super) top_k: PerRow<'a, u32>,
-    pub(super) top_p: PerRow<'a, f32>,
-    pub(super) draws: usize,
-    replacement: bool,
-    pub(super) threads: Option<usize>,
+    pub(crate) temperature: Option<PerRow<'a, f32>>,
+    pub(crate) top_k: PerRow<'a, u32>,
+    pub(crate) top_p: PerRow<'a, f32>,
+    pub(crate) draws: usize,
+    pub(crate) replacement: bool,
+    pub(crate) threads: Option<usize>,
 }
 
 /// An input's rows, and the shape of its tokens.
-pub(super) struct Batch {
-    pub(super) rows: usize,
+pub(crate) struct Batch {
+    pub(crate) rows: usize,
     pub(super) vocabulary: usize,
-    pub(super) tokens_shape: Vec<usize>,
+    pub(crate) tokens_shape: Vec<usize>,
 }
 
 pub(super) fn check_float(dtype: DType) -> Result<()> {
@@ -74,7 +74,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// Checks all that does not differ from row to row.
-    pub(super) fn batch(&self, dtype: DType, shape: &[usize]) -> Result<Batch> {
+    pub(crate) fn batch(&self, dtype: DType, shape: &[usize]) -> Result<Batch> {
         check_float(dtype)?;
         let Some((&vocabulary @ 1..=MOST_TOKENS, leading)) = shape.split_last() else {
             let expected = format!("a last dimension of 1 to {MOST_TOKENS}");

@@ -50,6 +50,8 @@ pub struct SpeechLoader {
     just_restored: bool,
     bad_rows: BadRows,
     fetcher: Option<Fetcher>,
+    /// What comes next, if it has been looked at, and where the cursor goes once it is delivered.
+    peeked: Option<(Result<Option<SpeechBatch>>, Place)>,
 }
 
 /// The recipe's or the cache's `batch_ranks`, and whose it is.
@@ -93,19 +95,32 @@ impl SpeechLoader {
             just_restored: false,
             bad_rows,
             fetcher: None,
+            peeked: None,
         })
     }
 
     /// The batch at the cursor, or `None` once the epoch is over. An error leaves the cursor where it was.
     pub fn next_batch(&mut self) -> Result<Option<SpeechBatch>> {
-        let mut fetcher = match self.fetcher.take() {
-            Some(fetcher) => fetcher,
-            None => Fetcher::new(&self.dataset, &self.group, self.epoch, self.batch_ranks, self.place)?,
+        let (batch, place) = self.peeked.take().unwrap_or_else(|| self.fetch());
+        batch.inspect(|_| (self.place, self.just_restored) = (place, false))
+    }
+
+    /// The batch at the cursor, which stays there. An error is kept for [`next_batch`](Self::next_batch).
+    #[cfg(feature = "torch")]
+    pub(crate) fn peek(&mut self) -> Option<&SpeechBatch> {
+        let next = self.peeked.take().unwrap_or_else(|| self.fetch());
+        self.peeked.insert(next).0.as_ref().ok()?.as_ref()
+    }
+
+    fn fetch(&mut self) -> (Result<Option<SpeechBatch>>, Place) {
+        let start = || Fetcher::new(&self.dataset, &self.group, self.epoch, self.batch_ranks, self.place);
+        let mut fetcher = match self.fetcher.take().map_or_else(start, Ok) {
+            Ok(fetcher) => fetcher,
+            Err(error) => return (Err(error), self.place),
         };
-        let batch = fetcher.next(&mut self.bad_rows)?;
-        (self.place, self.just_restored) = (fetcher.place(), false);
-        self.fetcher = batch.is_some().then_some(fetcher);
-        Ok(batch)
+        let (batch, place) = (fetcher.next(&mut self.bad_rows), fetcher.place());
+        self.fetcher = matches!(batch, Ok(Some(_))).then_some(fetcher);
+        (batch, place)
     }
 
     /// The batches from the cursor to the end of the epoch. The iterator ends after an error; dropping it stops the
@@ -135,7 +150,7 @@ impl SpeechLoader {
 
     fn move_to(&mut self, epoch: u64, step: u64) {
         (self.epoch, self.place) = (epoch, Place { step, micro_batch: 0 });
-        (self.fetcher, self.just_restored) = (None, false);
+        (self.fetcher, self.peeked, self.just_restored) = (None, None, false);
     }
 
     /// The epoch, from 1.

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::format::check_version;
+use crate::tensor::Value;
 
 const FORMAT_VERSION: u32 = 1;
+const NUMBERS: [&str; 4] = ["format_version", "epoch", "step", "batch_ranks"];
 
 /// A [`SpeechLoader`](super::SpeechLoader)'s cursor and fingerprint. It is the same on every rank; store it with
 /// any serde format.
@@ -25,6 +27,23 @@ pub struct LoaderState {
 impl LoaderState {
     pub(super) fn new(epoch: u64, step: u64, batch_ranks: usize, fingerprint: &str) -> Self {
         Self { format_version: FORMAT_VERSION, epoch, step, batch_ranks, fingerprint: fingerprint.into() }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        let Self { format_version, epoch, step, batch_ranks, ref fingerprint } = *self;
+        // An epoch past 2^63 wraps here, and wraps back in `from_value`.
+        let numbers = NUMBERS.into_iter().zip([format_version.into(), epoch, step, batch_ranks as u64]);
+        let numbers = numbers.map(|(name, number)| (name, Value::Int(number as i64)));
+        Value::dict(numbers.chain([("fingerprint", fingerprint.as_str().into())]))
+    }
+
+    pub(crate) fn from_value(value: &Value) -> Result<Self> {
+        let lacks = |name: &str| Error::invalid(format!("the loader's state has no {name}"));
+        let [version, epoch, step, ranks] = NUMBERS
+            .map(|name| value.get(name).and_then(Value::as_int).map(|int| int as u64).ok_or_else(|| lacks(name)));
+        let fingerprint = value.get("fingerprint").and_then(Value::as_str).ok_or_else(|| lacks("fingerprint"))?;
+        let format_version = version?.try_into().unwrap_or(u32::MAX);
+        Ok(Self { format_version, ..Self::new(epoch?, step?, ranks? as usize, fingerprint) })
     }
 
     pub(super) fn check(&self, fingerprint: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod borrowed;
 mod buffer;
 mod collate;
 mod dtype;
+mod lent;
 mod value;
 
 use std::fmt;
@@ -20,6 +21,7 @@ pub(crate) use self::buffer::prefer_huge_pages;
 pub use self::collate::{collate, length_to_mask};
 pub(crate) use self::collate::{pad_and_stack, stack};
 pub use self::dtype::{DType, Element};
+pub use self::lent::TensorMut;
 pub use self::value::{Construction, Object, Value};
 use crate::error::{Error, Result};
 

@@ -1,7 +1,12 @@
 // A stand-in for libcuda, for tests alone. It has an sm_80's limits, and runs a stream's work only when someone waits.
 //
-// STAND_IN_SEED orders threads and blocks. STAND_IN_SMS is the number of multiprocessors, of which a cooperative launch
+// STAND_IN_DEVICES is the number of GPUs. STAND_IN_SEED orders threads and blocks.
+// STAND_IN_SMS is the number of multiprocessors, of which a cooperative launch
 // gets STAND_IN_USABLE_SMS, as under MPS. STAND_IN_LOG names a file that gets a line for each launch, allocation and wait.
+
+#include "driver.h"
+
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -24,30 +29,32 @@ enum Status {
     INVALID_PTX = 218,
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     LAUNCH_FAILED = 719,
     COOPERATIVE_LAUNCH_TOO_LARGE = 720,
 };
 
-namespace {
-
-constexpr int DEVICES = 2, MULTIPROCESSOR_COUNT = 16, COOPERATIVE_LAUNCH = 95;
-constexpr size_t MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10, SHARED_BYTES_PER_SM = 164 << 10, REGISTERS = 64;
-
 int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
-
-std::recursive_mutex mutex;
-bool initialised;
-int retained[DEVICES];
-thread_local std::vector<int*> contexts;
-std::mt19937 random_order(setting("STAND_IN_SEED", 0));
-std::map<char*, std::unique_ptr<Guarded>> allocations;
-std::map<void*, std::deque<std::function<void()>>> streams = {{nullptr, {}}};
-// As on a GPU, a failed kernel spoils all that follows.
-std::string failure;
 
 void log(const std::string& line) {
     if (const char* path = getenv("STAND_IN_LOG")) std::ofstream(path, std::ios::app) << line << '\n';
 }
+
+namespace {
+
+const int DEVICES = setting("STAND_IN_DEVICES", 2);
+constexpr int MULTIPROCESSOR_COUNT = 16, COOPERATIVE_LAUNCH = 95;
+constexpr size_t MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10, SHARED_BYTES_PER_SM = 164 << 10, REGISTERS = 64;
+
+std::recursive_mutex mutex;
+bool initialised;
+std::vector<int> retained(DEVICES);
+thread_local std::vector<int*> contexts;
+std::mt19937 random_order(setting("STAND_IN_SEED", 0));
+std::map<char*, std::unique_ptr<Guarded>> allocations;
+std::map<void*, std::deque<Work>> streams = {{nullptr, {}}};
+// As on a GPU, a failed kernel spoils all that follows.
+std::string failure;
 
 template <class Call>
 Status in_context(Call call) {
@@ -63,13 +70,20 @@ bool is_allocated(char* start, size_t len) {
 
 Status enqueue(void* stream, std::function<void()> work) {
     if (!streams.count(stream)) return INVALID_HANDLE;
-    streams[stream].push_back(std::move(work));
+    streams[stream].push_back([work] { return work(), true; });
     return SUCCESS;
+}
+
+// False if the stream has to wait for another rank.
+bool advance(void* stream) {
+    for (auto& queue = streams[stream]; !queue.empty() && failure.empty(); queue.pop_front())
+        if (!queue.front()()) return false;
+    return true;
 }
 
 Status finish(void* stream) {
     if (!streams.count(stream)) return INVALID_HANDLE;
-    for (auto& queue = streams[stream]; !queue.empty() && failure.empty(); queue.pop_front()) queue.front()();
+    while (!advance(stream)) mutex.unlock(), usleep(1000), mutex.lock();
     for (auto& [_, allocation] : allocations)
         if (!allocation->canary_is_whole()) failure = "a write before the start of an allocation";
     return failure.empty() ? SUCCESS : LAUNCH_FAILED;
@@ -99,7 +113,23 @@ Status launch(const Kernel* kernel, Launch grid, bool one_dimensional, void* str
     });
 }
 
+struct Event {
+    void* stream = nullptr;
+    std::shared_ptr<bool> reached = std::make_shared<bool>(true);
+};
+
 }  // namespace
+
+bool queue_work(void* stream, Work work) {
+    return in_context([&] { return streams.count(stream) ? (streams[stream].push_back(work), SUCCESS) : INVALID_HANDLE; }) == SUCCESS;
+}
+
+bool is_device_memory(const void* start, size_t len) {
+    std::lock_guard lock(mutex);
+    return is_allocated(static_cast<char*>(const_cast<void*>(start)), len);
+}
+
+int current_device() { return contexts.empty() ? -1 : int(contexts.back() - retained.data()); }
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -113,9 +143,11 @@ Status cuGetErrorString(Status status, const char** text) {
 
 Status cuDeviceGetCount(int* count) { return *count = DEVICES, initialised ? SUCCESS : NOT_INITIALIZED; }
 
-Status cuDeviceGet(int* device, int ordinal) { return *device = ordinal, unsigned(ordinal) < DEVICES ? SUCCESS : INVALID_DEVICE; }
+Status cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0 <= ordinal && ordinal < DEVICES ? SUCCESS : INVALID_DEVICE; }
 
 Status cuDeviceGetName(char* name, int len, int device) { return snprintf(name, len, "stand-in %d, on the CPU", device), SUCCESS; }
+
+Status cuDeviceGetPCIBusId(char* id, int len, int device) { return snprintf(id, len, "0000:%02x:00.0", device), SUCCESS; }
 
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
     *value = attribute == MULTIPROCESSOR_COUNT ? setting("STAND_IN_SMS", 8) : 1;
@@ -179,6 +211,27 @@ Status cuStreamSynchronize(void* stream) { return log("wait"), in_context([&] { 
 Status cuStreamDestroy_v2(void* stream) {
     return in_context([&] { return finish(stream), streams.erase(stream) ? SUCCESS : INVALID_HANDLE; });
 }
+
+Status cuStreamIsCapturing(void* stream, int* capturing) {
+    return in_context([&] { return *capturing = 0, streams.count(stream) ? SUCCESS : INVALID_HANDLE; });
+}
+
+Status cuThreadExchangeStreamCaptureMode(int* mode) { return *mode = 0, SUCCESS; }
+
+Status cuEventCreate(Event** event, unsigned) { return in_context([&] { return *event = new Event, SUCCESS; }); }
+
+Status cuEventRecord(Event* event, void* stream) {
+    return in_context([&] {
+        *event = {stream, std::make_shared<bool>(false)};
+        return enqueue(stream, [reached = event->reached] { *reached = true; });
+    });
+}
+
+Status cuEventQuery(Event* event) {
+    return in_context([&] { return *event->reached || (advance(event->stream), *event->reached) ? SUCCESS : NOT_READY; });
+}
+
+Status cuEventDestroy_v2(Event* event) { return in_context([&] { return delete event, SUCCESS; }); }
 
 Status cuMemAlloc_v2(char** address, size_t len) {
     return log("allocate"), in_context([&] {

@@ -55,3 +55,10 @@ def write_draws():
         "hashes": [utils.hash_trick(*pair) for pair in (("", 1), ("piano", 2048), ("тёплый", 2**64 - 1))],
     }
     Path("draws.json").write_text(json.dumps(found))
+
+
+def advance_states():
+    generators = [torch.Generator().set_state(state) for state in torch.load("states.pt")]
+    for generator in generators:
+        torch.rand(623, generator=generator)
+    torch.save([generator.get_state() for generator in generators], "states.pt")

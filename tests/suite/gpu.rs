@@ -7,7 +7,7 @@ use rankwise::sample::{GpuSampler, Randomness, Sampler, check_tokens};
 use rankwise::{DType, DeviceTensor, Result, Tensor};
 
 use crate::sampling::{field_cases, frozen_vectors};
-use crate::support::stand_in::{Application, driver, driver_for, kernel_sources};
+use crate::support::stand_in::{Application, driver, driver_for, kernel_sources, library_path};
 use crate::support::{Job, Outcome, assert_fails, files, rankwise, rankwise_on, temporary};
 
 /// Also returns what the driver was asked to do during the call.
@@ -18,7 +18,7 @@ fn sample(
     draws: usize,
     randomness: &Randomness,
 ) -> Result<(Vec<i64>, String)> {
-    let (application, shape) = (Application::start(), [&input.shape()[..input.shape().len() - 1], &[draws]].concat());
+    let (application, shape) = (Application::start(0), [&input.shape()[..input.shape().len() - 1], &[draws]].concat());
     let (count, scratch) =
         (shape.iter().product::<usize>(), [gpu.workspace_bytes(sampler, input.shape())?.div_ceil(8)]);
     let (address, from) = (application.allocate(8 * count), application.upload(input.as_bytes()));
@@ -34,8 +34,12 @@ fn sample(
 
 fn doctor(driver: &Path, seed: &str) -> Outcome {
     let folder = temporary();
+    let mut command = rankwise_on(1, folder.path(), "doctor --gpu --json");
     Outcome::of(
-        rankwise_on(1, folder.path(), "doctor --gpu --json").env("LD_LIBRARY_PATH", driver).env("STAND_IN_SEED", seed),
+        command
+            .env("LD_LIBRARY_PATH", library_path(driver))
+            .env("STAND_IN_SEED", seed)
+            .env("RANKWISE_NCCL", driver.join("libcuda.so")),
     )
 }
 
@@ -44,6 +48,7 @@ fn doctor(driver: &Path, seed: &str) -> Outcome {
 fn doctor_finds_every_kernel_equal_to_the_rule() {
     let report = &doctor(&driver(), "1").succeeded().json()["gpus"][0];
     assert!(report["cases"].as_u64().unwrap() > 250 && report["timings"][0]["microseconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(report["collectives"], "NCCL 2.28.9");
 }
 
 #[test]
@@ -71,7 +76,10 @@ fn the_field_cases_and_the_frozen_vectors_hold() {
         frozen_vectors(&draw);
         Ok(())
     });
-    job.with("LD_LIBRARY_PATH", driver()).with("STAND_IN_SEED", "2").run(1, temporary().path(), "").succeeded();
+    job.with("LD_LIBRARY_PATH", library_path(&driver()))
+        .with("STAND_IN_SEED", "2")
+        .run(1, temporary().path(), "")
+        .succeeded();
 }
 
 #[test]
@@ -100,7 +108,7 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
         );
         Ok(())
     });
-    let job = job.with("LD_LIBRARY_PATH", driver()).with("STAND_IN_LOG", "log");
+    let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_LOG", "log");
     job.run(1, temporary().path(), "launch 32 blocks, 34960 shared bytes\n").succeeded();
     // The driver refuses so many blocks at once, and the rows stay whole.
     job.with("STAND_IN_USABLE_SMS", "2").run(1, temporary().path(), "launch 2 blocks, 2192 shared bytes\n").succeeded();

@@ -7,15 +7,21 @@ mod bad_input;
 mod batch_cache;
 #[cfg(feature = "hdf5")]
 mod blocks;
+mod checkpoints;
 mod command;
 mod embedding_cache;
+#[cfg(feature = "mpi")]
+mod examples;
 #[cfg(feature = "cuda")]
 mod gpu;
+#[cfg(all(feature = "cuda", feature = "mpi"))]
+mod gpu_ranks;
 mod loader;
 mod memory;
 mod ranks;
 mod ranks_mpi;
 mod records;
+mod replicas;
 mod resume;
 mod rng;
 mod sampling;

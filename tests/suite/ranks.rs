@@ -42,6 +42,13 @@ pub fn every_collective(group: &Group) -> Result<()> {
         assert_eq!(floats, (0..50).map(|index| (index * scale) as f32).collect::<Vec<_>>());
         assert_eq!(integers, [(scale as u64) << 50]);
     }
+    // Large enough for a ring, whose last round may have fewer numbers than there are ranks.
+    group.set_message_limit(1 << 30);
+    for len in [50_001, size * 65_536 + 1, 700_003] {
+        let mut sums: Vec<i32> = (0..len).map(|index| (index * (rank + 1)) as i32).collect();
+        group.all_reduce(&mut sums, Reduce::Sum)?;
+        assert!(sums.iter().enumerate().all(|(index, &sum)| sum as usize == index * size * (size + 1) / 2));
+    }
     Ok(())
 }
 

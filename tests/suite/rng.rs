@@ -34,6 +34,26 @@ fn numbers_and_rows_are_those_of_torch_and_audiocraft() {
 }
 
 #[test]
+#[ignore = "needs Python: run launch/test"]
+fn a_generators_state_goes_to_torch_and_back() {
+    let (folder, draws) = (temporary(), [0, 1, 623, 624, 625]);
+    let after = |draws: usize| {
+        let mut generator = Generator::manual_seed(5);
+        generator.rand(draws);
+        generator
+    };
+    let states = rankwise::Value::List(draws.map(|draws| after(draws).state().into()).into());
+    rankwise::save(folder.path().join("states.pt"), &states).unwrap();
+    python(folder.path(), "helpers.advance_states");
+    let advanced = rankwise::load(folder.path().join("states.pt")).unwrap();
+    for (state, draws) in advanced.as_slice().unwrap().iter().zip(draws) {
+        assert_eq!(Generator::from_state(state.as_tensor().unwrap()).unwrap(), after(draws + 623));
+    }
+    let zeros = rankwise::Tensor::from_vec(vec![0u8; 5056], &[5056]).unwrap();
+    assert_fails(Generator::from_state(&zeros), &["a generator's state"]);
+}
+
+#[test]
 #[ignore = "takes 2 GB of memory: run launch/test"]
 fn a_huge_permutation_is_shuffled_in_torchs_other_way() {
     // From torch 2.11's randperm.

@@ -33,3 +33,12 @@ fn a_store_with_a_side_file_of_version_1_opens() {
     assert_eq!(last["pair"].to_f32_vec().unwrap(), [3.0, 4.0]);
     assert!(store.damage().is_none());
 }
+
+#[test]
+fn a_checkpoint_of_version_1_opens() {
+    let path = in_tests("stored/checkpoint-1/checkpoint.pt");
+    let checkpoint = rankwise::train::load_checkpoint(&Group::solo().unwrap(), path).unwrap().unwrap();
+    let cursor = std::fs::read(in_tests("stored/speech-1/state.json")).unwrap();
+    assert_eq!(checkpoint.loader, serde_json::from_slice(&cursor).unwrap());
+    assert_eq!(checkpoint.state, crate::checkpoints::state(7, 3));
+}

@@ -4,6 +4,7 @@
 //! requests cannot be left unfinished, so this module calls the C functions. MPI's default error handler ends the
 //! job, which is why their return codes are not read.
 
+mod ring;
 mod roll_call;
 
 use std::ffi::{c_int, c_void};
@@ -24,6 +25,8 @@ use crate::error::{Error, Result, print_line};
 use crate::tensor::DType;
 
 const DATA_TAG: c_int = 0;
+const QUICK_POLLS: usize = 32;
+const TIME_TO_ABORT: Duration = Duration::from_secs(5);
 
 /// Initialises MPI if a launcher asked for it. Dropping the universe finalises it.
 pub(super) fn start() -> (Option<Universe>, Result<Group>) {
@@ -66,15 +69,15 @@ impl Group {
         let (rank, size) = (communicator.rank(), communicator.size());
         let patience = Patience::Deadline(super::group::deadline_from_environment()?);
         let mut watch = Watch::new(&"duplicating the MPI communicator", patience, false);
-        let mut link = Mpi { comm: communicator.as_raw(), roll_call: None };
+        let mut link = Mpi { comm: communicator.as_raw(), rank: rank as usize, size: size as usize, roll_call: None };
         // SAFETY: a constant of the library.
         let mut duplicate = unsafe { ffi::RSMPI_COMM_NULL };
         // SAFETY: `duplicate` outlives the request.
         link.complete(&mut watch, |comm, request| unsafe { ffi::MPI_Comm_idup(comm, &mut duplicate, request) })?;
         // SAFETY: `duplicate` is a live communicator. It may have inherited a handler that returns errors.
         unsafe { ffi::MPI_Comm_set_errhandler(duplicate, ffi::RSMPI_ERRORS_ARE_FATAL) };
-        let link = Mpi { comm: duplicate, roll_call: Some(RollCall::new(duplicate, rank, size)) };
-        Self::connect(rank as usize, size as usize, Box::new(link))
+        (link.comm, link.roll_call) = (duplicate, Some(RollCall::new(duplicate, rank, size)));
+        Self::connect(link.rank, link.size, Box::new(link))
     }
 }
 
@@ -93,6 +96,8 @@ fn check_usable() -> Result<()> {
 
 struct Mpi {
     comm: MPI_Comm,
+    rank: usize,
+    size: usize,
     /// `None` while `comm` is still the application's, on which we may send nothing.
     roll_call: Option<RollCall>,
 }
@@ -101,19 +106,41 @@ struct Mpi {
 unsafe impl Send for Mpi {}
 
 impl Mpi {
-    /// Starts a request and polls it. Once started, it returns only when the request is complete (at the deadline the
-    /// process ends instead), so the buffers that `start` lends to MPI may be borrowed.
     fn complete(&mut self, watch: &mut Watch, start: impl FnOnce(MPI_Comm, *mut MPI_Request) -> c_int) -> Result<()> {
+        self.complete_all(watch, |comm, [request]| _ = start(comm, request))
+    }
+
+    /// Sends to the next rank while it receives from the one before.
+    fn pass_on(&mut self, sent: &[u8], taken: &mut [u8], watch: &mut Watch) -> Result<()> {
+        let [next, before] = [1, self.size - 1].map(|ahead| ((self.rank + ahead) % self.size) as c_int);
+        // SAFETY: both buffers outlive the requests.
+        self.complete_all(watch, |comm, [receiving, sending]| unsafe {
+            ffi::MPI_Irecv(taken.as_mut_ptr().cast(), count(taken), byte(), before, DATA_TAG, comm, receiving);
+            ffi::MPI_Isend(sent.as_ptr().cast(), count(sent), byte(), next, DATA_TAG, comm, sending);
+        })
+    }
+
+    /// Starts requests and polls them. Once started, it returns only when they are complete (at the deadline the
+    /// process ends instead), so the buffers that `start` lends to MPI may be borrowed.
+    fn complete_all<const N: usize>(
+        &mut self,
+        watch: &mut Watch,
+        start: impl FnOnce(MPI_Comm, &mut [MPI_Request; N]),
+    ) -> Result<()> {
         check_usable()?;
         // SAFETY: a constant of the library.
-        let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
-        start(self.comm, &mut request);
+        let mut requests = [unsafe { ffi::RSMPI_REQUEST_NULL }; N];
+        start(self.comm, &mut requests);
         let mut is_done = || {
             let mut done = 0;
-            // SAFETY: `request` is live, or null once complete.
-            unsafe { ffi::MPI_Test(&mut request, &mut done, ffi::RSMPI_STATUS_IGNORE) };
+            // SAFETY: the requests are live, or null once complete.
+            unsafe { ffi::MPI_Testall(N as c_int, requests.as_mut_ptr(), &mut done, ffi::RSMPI_STATUSES_IGNORE) };
             done != 0
         };
+        // Ranks that arrive together are done before a system call would be.
+        if (0..QUICK_POLLS).any(|_| is_done()) {
+            return Ok(());
+        }
         // A transfer advances only while both ends poll.
         let eager = if watch.transferring { Duration::from_millis(500) } else { Duration::from_micros(300) };
         while !is_done() {
@@ -149,6 +176,11 @@ impl Mpi {
 
     fn abort(&self, message: &str) -> ! {
         print_line(message);
+        // Aborting asks the launcher, and waits for ever if the link to it is what failed.
+        let _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(TIME_TO_ABORT);
+            crate::host::end_process()
+        });
         // SAFETY: the communicator is live.
         unsafe { ffi::MPI_Abort(self.comm, 1) };
         std::process::exit(1)
@@ -188,6 +220,9 @@ impl Transport for Mpi {
     fn all_reduce(&mut self, bytes: &mut [u8], dtype: DType, reduce: Reduce, watch: &mut Watch) -> Result<()> {
         use mpi::collective::SystemOperation;
 
+        if self.size > 1 && bytes.len() >= self.size * ring::LEAST_CHUNK {
+            return self.ring(bytes, dtype, reduce, watch);
+        }
         let datatype = match dtype {
             DType::F32 => f32::equivalent_datatype(),
             DType::F64 => f64::equivalent_datatype(),

@@ -36,8 +36,17 @@ pub(super) struct Ids {
 impl Ids {
     pub(super) fn new(randomness: &Randomness, purpose: Purpose) -> Result<Self> {
         randomness.check_ids()?;
-        let ((each, all), (steps, step)) = (randomness.ids.for_device("row_ids")?, randomness.steps.for_device("the step")?);
-        Ok(Self { each, all, stride: randomness.id_stride, steps, step, seed: randomness.seed, purpose: purpose as u64 })
+        let ((each, all), (steps, step)) =
+            (randomness.ids.for_device("row_ids")?, randomness.steps.for_device("the step")?);
+        Ok(Self {
+            each,
+            all,
+            stride: randomness.id_stride,
+            steps,
+            step,
+            seed: randomness.seed,
+            purpose: purpose as u64,
+        })
     }
 }
 
@@ -121,7 +130,8 @@ impl Layout {
 
     /// Enough for this batch and every smaller one, which may be split further.
     pub(super) fn most_workspace_bytes(batch: &Batch, distinct: bool, resident: usize) -> usize {
-        let blocks = if batch.vocabulary > MOST_KEYS_ON_CHIP { resident.min(batch.rows.saturating_mul(MOST_PARTS)) } else { 0 };
+        let blocks =
+            if batch.vocabulary > MOST_KEYS_ON_CHIP { resident.min(batch.rows.saturating_mul(MOST_PARTS)) } else { 0 };
         blocks * (ARRIVALS_BYTES + TABLES_BYTES) + Self::new(batch, distinct, 0).workspace_bytes
     }
 

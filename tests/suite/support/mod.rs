@@ -1,6 +1,10 @@
 //! What the tests share.
 
+// Which parts are used depends on the features and the test binary.
+#![allow(dead_code, unused_imports)]
+
 mod corpus;
+mod namespaces;
 mod process;
 #[cfg(feature = "cuda")]
 pub mod stand_in;
@@ -9,10 +13,17 @@ use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
 
 pub use self::corpus::{Corpus, epoch, ids, noise, wav};
-pub use self::process::{Job, Outcome, python, rankwise, rankwise_on};
+pub use self::namespaces::Hosts;
+pub use self::process::{Job, Outcome, example, launch, python, rankwise, rankwise_on};
 
 pub fn temporary() -> tempfile::TempDir {
     tempfile::tempdir().unwrap()
+}
+
+/// Goes past the harness's capture, so that it shows in a run that passes.
+pub fn say_skipped(what: &str) {
+    let line = format!("SKIPPED in {}: {what}\n", std::thread::current().name().unwrap());
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }
 
 pub fn in_tests(path: &str) -> PathBuf {

@@ -45,7 +45,7 @@ impl Outcome {
 }
 
 /// Runs in `folder`, which is also its cache folder; under mpirun if there are several `ranks`.
-fn launch(ranks: usize, folder: &Path, program: impl AsRef<OsStr>) -> Command {
+pub fn launch(ranks: usize, folder: &Path, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--kill-after=5", "300"]).current_dir(folder).env("XDG_CACHE_HOME", folder.join("user-cache"));
     if ranks > 1 {
@@ -67,6 +67,13 @@ pub fn rankwise_on(ranks: usize, folder: &Path, arguments: &str) -> Command {
 
 pub fn rankwise(folder: &Path, arguments: &str) -> Outcome {
     Outcome::of(&mut rankwise_on(1, folder, arguments))
+}
+
+/// `cargo test` builds the examples, unless it is told to build one test alone.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_rankwise")).with_file_name("examples").join(name);
+    assert!(path.exists(), "{} is not built: run launch/test", path.display());
+    path
 }
 
 /// Calls `module.function` of `tests/reference` in `folder`.
@@ -98,7 +105,6 @@ impl Job {
         }
     }
 
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((variable, value.into()));
         self
@@ -109,7 +115,8 @@ impl Job {
         std::env::var(CHILD_VARIABLE).unwrap()
     }
 
-    fn finish(&self, command: &mut Command, case: &str) -> Outcome {
+    /// `command` starts this test binary.
+    pub fn finish(&self, command: &mut Command, case: &str) -> Outcome {
         let arguments = ["--exact", &self.test, "--include-ignored", "--nocapture", "--quiet"];
         let outcome = Outcome::of(command.args(arguments).envs(self.variables.clone()).env(CHILD_VARIABLE, case));
         assert!(!outcome.stdout.contains("running 0 tests"), "{} did not run", self.test);

@@ -13,7 +13,7 @@ pub fn kernel_sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/sample/cuda")
 }
 
-/// A folder for `LD_LIBRARY_PATH`, whose driver runs the CUDA source in `kernels`.
+/// A folder whose driver runs the CUDA source in `kernels`.
 pub fn driver_for(kernels: &Path) -> PathBuf {
     static BUILDING: Mutex<()> = Mutex::new(());
     let (_turn, mut hasher, own) = (BUILDING.lock(), DefaultHasher::new(), files(&in_tests("cuda")));
@@ -37,16 +37,27 @@ pub fn driver() -> PathBuf {
     driver_for(&kernel_sources())
 }
 
+/// An `LD_LIBRARY_PATH` that finds `driver` first.
+pub fn library_path(driver: &Path) -> std::ffi::OsString {
+    let others = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    std::env::join_paths([driver.into()].into_iter().chain(std::env::split_paths(&others))).unwrap()
+}
+
+/// The stand-in NCCL, which is part of the driver's library.
+pub fn nccl() -> PathBuf {
+    driver().join("libcuda.so")
+}
+
 /// What an application brings: a current context, a stream, and memory, which is never freed.
 pub struct Application {
     pub stream: usize,
 }
 
 impl Application {
-    pub fn start() -> Self {
+    pub fn start(ordinal: usize) -> Self {
         result::init().unwrap();
-        // SAFETY: device 0 exists, and the context stays retained.
-        unsafe { sys::cuCtxPushCurrent_v2(result::primary_ctx::retain(0).unwrap()) }.result().unwrap();
+        // SAFETY: the device exists, and the context stays retained.
+        unsafe { sys::cuCtxPushCurrent_v2(result::primary_ctx::retain(ordinal as i32).unwrap()) }.result().unwrap();
         Self { stream: result::stream::create(result::stream::StreamKind::NonBlocking).unwrap() as usize }
     }
 

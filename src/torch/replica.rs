@@ -1,0 +1,209 @@
+//! A `VarStore` that is the same on every rank.
+//!
+//! Gradients are packed and unpacked by tch, so the CPU and a GPU differ only in the collective itself.
+
+use std::fmt;
+
+use tch::nn::VarStore;
+use tch::{Device, Kind, Tensor};
+
+use super::convert::{Compact, dtype_of};
+use super::state::{State, model_hash};
+use crate::comm::{GpuGroup, Group, Reduce};
+use crate::error::{Error, Result};
+use crate::tensor::DType;
+use crate::train::{check_gradient_dtype, check_weight, checksum, expect_same_list, sum_weights};
+
+/// Keeps a [`VarStore`] the same on every rank, on the CPU or, through a [`GpuGroup`], on GPUs.
+///
+/// Its parameters are the variables that require a gradient when it is made, and its buffers are the others. Make it
+/// once the model is built and cast, and again after freezing or unfreezing. It holds one flat copy of the gradients,
+/// in `f32` (`f64` for doubles).
+pub struct Replica {
+    group: Group,
+    gpus: Option<GpuGroup>,
+    /// Both by name, since a `VarStore` has no order.
+    parameters: Vec<Parameter>,
+    buffers: State,
+    buckets: Vec<Compact>,
+    /// The weight of the micro-batches so far. Their weighted sum is the buckets times `unit`.
+    weight: f64,
+    unit: f64,
+    present: Vec<bool>,
+}
+
+struct Parameter {
+    name: String,
+    tensor: Tensor,
+    /// Its part of a bucket.
+    slot: Tensor,
+}
+
+fn describe(name: &str, tensor: &Tensor, device: Device) -> Result<(String, String)> {
+    let (dtype, trained) = (dtype_of(tensor)?, tensor.requires_grad());
+    if tensor.device() != device || !matches!(device, Device::Cpu | Device::Cuda(_)) {
+        let found = format!("{:?}", tensor.device());
+        return Err(Error::mismatch(format!("the device of {name:?}"), "its store's, the CPU or CUDA", found));
+    }
+    trained.then(|| check_gradient_dtype(name, dtype)).transpose()?;
+    let (role, place) = (if trained { "trained" } else { "fixed" }, if device.is_cuda() { "a GPU" } else { "the CPU" });
+    Ok((name.into(), format!("{role} {dtype}{:?} on {place}", tensor.size())))
+}
+
+/// One bucket for each type that is summed in, and each parameter with its slot.
+fn lay_out(trained: State, device: Device) -> Result<(Vec<Parameter>, Vec<Compact>)> {
+    let lane = |tensor: &Tensor| usize::from(tensor.kind() == Kind::Double);
+    let mut buckets = Vec::new();
+    for (own, kind) in [Kind::Float, Kind::Double].into_iter().enumerate() {
+        let len: usize = trained.values().filter(|tensor| lane(tensor) == own).map(Tensor::numel).sum();
+        buckets.push(Compact::new(&Tensor::f_zeros([len as i64], (kind, device))?)?);
+    }
+    let (mut filled, mut parameters) = ([0, 0], Vec::new());
+    for (name, tensor) in trained {
+        let (own, len) = (lane(&tensor), tensor.numel() as i64);
+        let slot = buckets[own].tensor.f_narrow(0, filled[own], len)?.f_view(&tensor.size()[..])?;
+        filled[own] += len;
+        parameters.push(Parameter { name, tensor, slot });
+    }
+    buckets.retain(|bucket| bucket.shape != [0]);
+    Ok((parameters, buckets))
+}
+
+impl Replica {
+    /// Gives every rank rank 0's variables. If the ranks' lists differ, all get an error that names the variable.
+    pub fn new(variables: &VarStore, group: &Group) -> Result<Self> {
+        let (all, device): (State, _) = (variables.variables().into_iter().collect(), variables.device());
+        expect_same_list(group, "variable", all.iter().map(|(name, tensor)| describe(name, tensor, device)).collect())?;
+        let gpus = if let Device::Cuda(ordinal) = device { Some(GpuGroup::on(group, ordinal)?) } else { None };
+        let (trained, buffers) = all.into_iter().partition(|(_, tensor)| tensor.requires_grad());
+        let (parameters, buckets) = group.agree("making a replica", lay_out(trained, device))?;
+        let (group, present) = (group.clone(), vec![false; parameters.len()]);
+        let replica = Self { group, gpus, parameters, buffers, buckets, weight: 0.0, unit: 1.0, present };
+        replica.variables().try_for_each(|(_, tensor)| replica.broadcast(tensor))?;
+        Ok(replica)
+    }
+
+    fn variables(&self) -> impl Iterator<Item = (&String, &Tensor)> {
+        self.parameters.iter().map(|parameter| (&parameter.name, &parameter.tensor)).chain(&self.buffers)
+    }
+
+    /// Gives every rank rank 0's buffers, such as batch norm's statistics.
+    pub fn broadcast_buffers(&self) -> Result<()> {
+        self.buffers.values().try_for_each(|tensor| self.broadcast(tensor))
+    }
+
+    fn broadcast(&self, tensor: &Tensor) -> Result<()> {
+        const TASK: &str = "broadcasting a variable";
+        let mut compact = self.group.agree(TASK, Compact::new(tensor))?;
+        match &self.gpus {
+            // SAFETY: torch reuses the memory only for later work on the same stream.
+            Some(gpus) => unsafe { gpus.broadcast(compact.on_gpu()?, 0, 0) }?,
+            None => crate::train::broadcast_tensors(&self.group, [("", compact.lend()?)], 0)?,
+        }
+        // It is a copy where the variable has strides of its own.
+        Ok(tensor.f_detach()?.f_copy_(&compact.tensor)?)
+    }
+
+    /// Takes a micro-batch's gradients for the next [`average_gradients`](Self::average_gradients), and zeroes them.
+    /// It does not communicate.
+    pub fn accumulate(&mut self, weight: f64) -> Result<()> {
+        self.pack(weight)?;
+        self.parameters.iter_mut().for_each(|parameter| parameter.tensor.zero_grad());
+        Ok(())
+    }
+
+    /// Replaces the gradients with the weighted mean of all ranks', and of what they have accumulated. Returns the
+    /// total weight.
+    ///
+    /// They are those of a mean over `weight` rows or tokens. With weight 0 they do not count, and need not exist.
+    /// A parameter with no gradient here gets the others'; one with none on any rank gets none.
+    pub fn average_gradients(&mut self, weight: f64) -> Result<f64> {
+        let (packed, operation) = (self.pack(weight), format!("averaging {} gradients", self.parameters.len()));
+        let mut exchange = self.group.enter(&operation, packed.map(|()| 0))?;
+        let own = std::mem::take(&mut self.weight);
+        let total = sum_weights(&mut exchange, own, &mut self.present)?;
+        drop(exchange);
+        let _no_grad = tch::no_grad_guard();
+        for bucket in &mut self.buckets {
+            let scaled =
+                if own > 0.0 { bucket.tensor.f_mul_scalar_(self.unit / total) } else { bucket.tensor.f_zero_() };
+            self.group.agree(&operation, scaled.map(drop))?;
+            match (&self.gpus, bucket.dtype) {
+                // SAFETY: the bucket lives as long as the replica, and torch's work on it is on the same stream.
+                (Some(gpus), _) => unsafe { gpus.all_reduce(bucket.on_gpu()?, Reduce::Sum, 0) },
+                (None, DType::F32) => {
+                    self.group.all_reduce::<f32>(bytemuck::cast_slice_mut(bucket.lend()?.bytes), Reduce::Sum)
+                }
+                (None, _) => self.group.all_reduce::<f64>(bytemuck::cast_slice_mut(bucket.lend()?.bytes), Reduce::Sum),
+            }?;
+        }
+        let unpacked = self.unpack();
+        self.group.agree(&operation, unpacked).map(|()| total)
+    }
+
+    fn pack(&mut self, weight: f64) -> Result<()> {
+        check_weight(weight)?;
+        let gradients = self.parameters.iter().map(|Parameter { name, tensor, .. }| match tensor.f_grad()? {
+            gradient if gradient.defined() && gradient.is_sparse() => {
+                Err(Error::invalid(format!("the gradient of {name:?} is sparse")))
+            }
+            gradient => Ok(gradient.defined().then_some(gradient)),
+        });
+        let gradients = gradients.collect::<Result<Vec<_>>>()?;
+        if weight == 0.0 {
+            return Ok(());
+        }
+        let (_no_grad, is_first) = (tch::no_grad_guard(), self.weight == 0.0);
+        // Rescaling the buckets is one kernel; scaling each gradient would be one a parameter.
+        for bucket in self.buckets.iter_mut().filter(|_| !is_first && self.unit != weight) {
+            drop(bucket.tensor.f_mul_scalar_(self.unit / weight)?);
+        }
+        for ((Parameter { slot, .. }, gradient), present) in
+            self.parameters.iter_mut().zip(gradients).zip(&mut self.present)
+        {
+            *present |= gradient.is_some();
+            match (gradient, is_first) {
+                (Some(gradient), true) => slot.f_copy_(&gradient)?,
+                (Some(gradient), false) => drop(slot.f_add_(&gradient)?),
+                (None, true) => drop(slot.f_zero_()?),
+                (None, false) => {}
+            }
+        }
+        (self.weight, self.unit) = (self.weight + weight, weight);
+        Ok(())
+    }
+
+    fn unpack(&mut self) -> Result<()> {
+        for (Parameter { tensor, slot, .. }, present) in self.parameters.iter().zip(&mut self.present) {
+            // tch cannot set a gradient, so a backward pass has to make one.
+            if std::mem::take(present) && !tensor.f_grad()?.defined() {
+                tch::with_grad(|| tensor.f_sum(None)?.f_backward())?;
+            }
+            let mut gradient = tensor.f_grad()?;
+            if gradient.defined() {
+                gradient.f_copy_(slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The [`model_hash`] of the parameters, in the order of their names.
+    pub fn model_hash(&self) -> Result<String> {
+        model_hash(self.parameters.iter().map(|parameter| &parameter.tensor))
+    }
+
+    /// Fails on every rank, naming the first parameter that differs, unless all have the same bits.
+    pub fn expect_in_step(&self) -> Result<()> {
+        let describe = |Parameter { name, tensor, .. }: &Parameter| {
+            Ok((name.clone(), checksum(Compact::on_host(tensor)?.borrow()?)))
+        };
+        expect_same_list(&self.group, "parameter", self.parameters.iter().map(describe).collect())
+    }
+}
+
+impl fmt::Debug for Replica {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Replica");
+        fields.field("parameters", &self.parameters.len()).field("gpus", &self.gpus).finish_non_exhaustive()
+    }
+}
