@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import collectives
 import sampling
 import speech
 import stores
@@ -15,6 +16,7 @@ from peers.sources import MissingSourceError
 
 GROUPS = {"fbank": speech.fbank, "load": speech.load, "sample": sampling.sample}
 GROUPS |= {"merge": stores.merge, "store": stores.records, "embeddings": stores.embeddings}
+GROUPS |= {"collectives": collectives.collectives}
 
 
 def compare(group: str, corpus: Path) -> bool:
@@ -24,7 +26,7 @@ def compare(group: str, corpus: Path) -> bool:
             seconds = workload.medians()
             lead = min(value for side, value in seconds.items() if side != OURS) / seconds[OURS]
             times = ", ".join(f"{side} {1e3 * value:.4g} ms" for side, value in seconds.items())
-            print(f"{workload.name}: {times}: {lead:.1f}x (target {workload.target}x)", flush=True)
+            print(f"{workload.name}: {times}: {lead:.3g}x (target {workload.target}x)", flush=True)
             held &= lead >= workload.target
             if workload.memory_bytes and isinstance(ours := workload.sides[OURS], Program):
                 print(f"  peak memory {ours.peak_bytes / 1e6:.0f} MB (at most {workload.memory_bytes / 1e6:.0f})")

@@ -3,6 +3,7 @@
 import io
 import os
 import resource
+import statistics
 import sys
 import time
 
@@ -28,10 +29,23 @@ def gather(records: int) -> float:
     return seconds
 
 
+def gradients(size: int) -> float:
+    """One flat tensor, summed and divided: no packing is counted."""
+    flat, seconds = torch.ones(size // 4), []
+    for _ in range(21):
+        dist.barrier()
+        start = time.perf_counter()
+        dist.all_reduce(flat)
+        flat /= dist.get_world_size()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
 def main(workload: str, size: int) -> None:
     rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    torch.set_num_threads(1)  # as under torchrun
     dist.init_process_group("gloo", "tcp://127.0.0.1:29517", rank=rank, world_size=ranks)
-    seconds = {"gather": gather}[workload](size)
+    seconds = {"gather": gather, "gradients": gradients}[workload](size)
     if rank == 0:
         print(seconds, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     dist.destroy_process_group()

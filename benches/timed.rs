@@ -10,7 +10,8 @@ use rankwise::cache::EmbeddingCache;
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Fbank, Recipe, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, blocks, storage_gather};
-use rankwise::{DType, Group, Tensor, TensorRef};
+use rankwise::train::{Gradient, GradientSync};
+use rankwise::{DType, Group, Reduce, Tensor, TensorMut, TensorRef};
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -24,6 +25,12 @@ fn main() -> ExitCode {
             ["file-store", path, records] => file_store(path, records.parse()?, group)?,
             ["gather", records] => gather(records.parse()?, group)?,
             ["embeddings", folder, count] => embeddings(folder, count.parse()?)?,
+            ["gradients", bytes] => gradients(bytes.parse()?, group)?,
+            ["small-sum"] => {
+                median_of_calls(group, 2000, || Ok(group.all_reduce(black_box(&mut [0f64; 2]), Reduce::Sum)?))?
+            }
+            #[cfg(feature = "mpi")]
+            ["small-sum-in-bare-mpi"] => bare_small_sum(group)?,
             _ => bail!("launch/bench runs this program"),
         };
         let status = std::fs::read_to_string("/proc/self/status")?;
@@ -119,6 +126,36 @@ fn embeddings(folder: &str, count: usize) -> Result<f64> {
             cache.populate(batch);
             black_box(cache.get(batch, |_| bail!("the cache is warm"), |whole, _| Ok(whole.clone()))?);
         }
+        Ok(())
+    })
+}
+
+/// The median time of one call, over runs of so many `calls`.
+fn median_of_calls(group: &Group, calls: u32, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+    let run = |_| Ok(group.barrier()?).and_then(|()| timed(|| (0..calls).try_for_each(|_| call())));
+    let mut seconds = (0..21).map(run).collect::<Result<Vec<_>>>()?;
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[seconds.len() / 2] / f64::from(calls))
+}
+
+/// In 50 tensors.
+fn gradients(bytes: usize, group: &Group) -> Result<f64> {
+    let (len, weight) = (bytes / 4 / 50, 1.0 + group.rank() as f64);
+    let mut sync = GradientSync::new(group, (0..50).map(|number| (number.to_string(), DType::F32, [len])))?;
+    let mut tensors = vec![vec![1f32; len]; 50];
+    median_of_calls(group, 1, || {
+        let lent = tensors.iter_mut().map(|tensor| TensorMut::new(tensor, &[len]).map(Gradient::new));
+        Ok(sync.average(&mut lent.collect::<Result<Vec<_>, _>>()?, weight).map(drop)?)
+    })
+}
+
+#[cfg(feature = "mpi")]
+fn bare_small_sum(group: &Group) -> Result<f64> {
+    use rankwise::mpi::collective::{CommunicatorCollectives, SystemOperation};
+
+    let world = rankwise::mpi::topology::SimpleCommunicator::world();
+    median_of_calls(group, 2000, || {
+        world.all_reduce_into(&[0f64; 2], black_box(&mut [0f64; 2]), SystemOperation::sum());
         Ok(())
     })
 }

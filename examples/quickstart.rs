@@ -1,83 +1,108 @@
-//! Replays a warmed cache on every rank, resumes from the middle of an epoch, draws tokens, and gathers them.
+//! Trains a small model on a warmed cache, with a checkpoint after each epoch; then samples, and gathers the samples.
 //!
 //! `mpirun -n 2 quickstart RECIPE CACHE`; `launch/demo` makes both and runs it.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use rankwise::ndarray::{Array1, Array2, Axis, Ix2, Ix3, s};
 use rankwise::rng::with_rank_rng;
 use rankwise::sample::{Randomness, Sampler};
-use rankwise::speech::{Recipe, SpeechLoader};
+use rankwise::speech::{Recipe, SpeechBatch, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, storage_gather};
-use rankwise::{DType, Group, Reduce, TensorRef};
+use rankwise::train::{Gradient, GradientSync, average_metrics, save_checkpoint};
+use rankwise::{DType, Group, Tensor, TensorMut, TensorRef, Value};
+
+const EPOCHS: u64 = 2;
+const LEARNING_RATE: f32 = 2.0;
+const DRAWS: usize = 6;
 
 fn main() -> ExitCode {
     // An error or a panic on any rank is printed, and ends the whole job.
     rankwise::run(|group| {
         let mut arguments = std::env::args_os().skip(1);
         let (recipe, cache) = arguments.next().zip(arguments.next()).context("usage: quickstart RECIPE CACHE")?;
+        let checkpoint = Path::new(&cache).with_file_name("quickstart.pt");
         let mut recipe = Recipe::load(recipe, "train_data")?;
         recipe.cache_dir = Some(cache.into());
-        replay(&recipe, group)?;
-        resume(&recipe, group)?;
-        generate(group)
+        let mut loader = SpeechLoader::new(&recipe, group, DType::F16)?;
+
+        // The model is one matrix, from a clip's bands to the logits of the words in it.
+        let mut model = Array2::zeros((recipe.audio.fbanks_num_mel_bins, loader.text_vocabulary().size));
+        train(&mut model, &mut loader, &checkpoint, group)?;
+        loader.set_epoch(1)?;
+        generate(&model, &loader.next_batch()?.context("the epoch is empty")?, group)
     })
 }
 
-fn replay(recipe: &Recipe, group: &Group) -> Result<()> {
-    let mut loader = SpeechLoader::new(recipe, group, DType::F16)?;
-    for epoch in 1..=2 {
+fn train(model: &mut Array2<f32>, loader: &mut SpeechLoader, checkpoint: &Path, group: &Group) -> Result<()> {
+    let mut sync = GradientSync::new(group, [("weight", DType::F32, model.shape())])?;
+    for epoch in 1..=EPOCHS {
         loader.set_epoch(epoch)?;
-        let (mut rows, mut frames) = (0, 0);
+        let (mut loss_sum, mut words_seen) = (0.0, 0.0);
         while let Some(batch) = loader.next_batch()? {
-            let lengths = batch.speech_to_text.src_lengths.context("the speech half has lengths")?;
-            for (length, _) in lengths.as_slice::<i64>()?.iter().zip(batch.is_filler).filter(|(_, filler)| !filler) {
-                rows += 1;
-                frames += length;
-            }
+            let (inputs, counts) = (steadiness(&batch)?, word_counts(&batch, model.ncols())?);
+            let (words, mut chances) = (counts.sum(), inputs.dot(model).mapv(f32::exp));
+            chances /= &chances.sum_axis(Axis(1)).insert_axis(Axis(1));
+            loss_sum -= f64::from((&counts * &chances.mapv(f32::ln)).sum());
+            words_seen += f64::from(words);
+
+            // The gradient of this rank's mean loss becomes that of the mean over all ranks' words.
+            let errors = chances * counts.sum_axis(Axis(1)).insert_axis(Axis(1)) - counts;
+            let mut gradient = (inputs.t().dot(&errors) / words).as_standard_layout().into_owned();
+            sync.average(&mut [Gradient::new(TensorMut::from_array(&mut gradient)?)], words.into())?;
+            model.scaled_add(-LEARNING_RATE, &gradient);
         }
-        let mut totals = [rows, frames];
-        group.all_reduce(&mut totals, Reduce::Sum)?;
+        let loss = average_metrics(group, [("loss", loss_sum / words_seen)], words_seen)?["loss"];
+        let weight = Tensor::from_vec(model.iter().copied().collect(), model.shape())?;
+        save_checkpoint(group, checkpoint, &Value::dict([("weight", weight.into())]), Some(&loader.state()?))?;
         if group.rank() == 0 {
-            let ([rows, frames], steps, ranks) = (totals, loader.steps(), group.size());
-            println!("epoch {epoch}: {ranks} ranks replayed {rows} rows, {frames} frames, in {steps} steps");
+            println!("epoch {epoch}: {} ranks took {} steps, with a loss of {loss:.4}", group.size(), loader.steps());
         }
     }
     Ok(())
 }
 
-fn resume(recipe: &Recipe, group: &Group) -> Result<()> {
-    let mut first = SpeechLoader::new(recipe, group, DType::F16)?;
-    first.iterate_batches().take(3).try_for_each(|batch| batch.map(drop))?;
-    let saved = serde_json::to_string(&first.state()?)?;
-
-    // This could be another job, on another rank count.
-    let mut second = SpeechLoader::new(recipe, group, DType::F16)?;
-    second.restore(&serde_json::from_str(&saved)?)?;
-    ensure!(second.next_batch()? == first.next_batch()?, "the resumed loader gave another batch");
-    if group.rank() == 0 {
-        println!("resumed from {saved}");
+/// For each row and band, how like each frame is to the next, less the row's mean: high where a tone sounds.
+fn steadiness(batch: &SpeechBatch) -> Result<Array2<f32>> {
+    let half = &batch.speech_to_text;
+    let (features, lengths) = half.src_tokens.as_ref().zip(half.src_lengths.as_ref()).context("there is no speech")?;
+    let features = features.view::<rankwise::half::f16>()?.into_dimensionality::<Ix3>()?.mapv(f32::from);
+    let mut inputs = Array2::zeros((features.len_of(Axis(0)), features.len_of(Axis(2))));
+    for (row, &frames) in lengths.as_slice::<i64>()?.iter().enumerate() {
+        let clip = features.slice(s![row, ..frames as usize, ..]);
+        let bands = (&clip.slice(s![1.., ..]) * &clip.slice(s![..-1, ..])).sum_axis(Axis(0)) / frames as f32;
+        inputs.row_mut(row).assign(&(&bands - bands.mean().unwrap_or(0.0)));
     }
-    Ok(())
+    Ok(inputs)
 }
 
-fn generate(group: &Group) -> Result<()> {
-    let logits: Vec<f32> = (0..32).map(|token| -0.3 * token as f32).collect();
-    let (shape, sampler) = ([logits.len()], Sampler::logits(0.9).top_k(20).top_p(0.95));
-    let logits = TensorRef::new(&logits, &shape)?;
-    // Each rank draws its own tokens, and the same ones in every run.
-    let tokens = with_rank_rng(1234, group.rank(), || {
-        let randomness = Randomness::from_generator();
-        (0..12)
-            .map(|step| Ok(sampler.sample(logits, &randomness.step(step))?.as_slice::<i64>()?[0]))
-            .collect::<Result<Vec<_>>>()
-    })?;
+/// How often each word is in each row. Filler counts for nothing.
+fn word_counts(batch: &SpeechBatch, vocabulary: usize) -> Result<Array2<f32>> {
+    let tokens = batch.speech_to_text.target_tokens.view::<i64>()?.into_dimensionality::<Ix2>()?;
+    let mut counts = Array2::zeros((tokens.nrows(), vocabulary));
+    for (row, &len) in batch.speech_to_text.target_lengths.as_slice::<i64>()?.iter().enumerate() {
+        // The first is the language, and the last is eos.
+        for &word in tokens.slice(s![row, 1..len as usize - 1]).iter().filter(|_| !batch.is_filler[row]) {
+            counts[[row, word as usize]] += 1.0;
+        }
+    }
+    Ok(counts)
+}
 
-    let results = RecordStore::in_memory(Schema::new([("tokens", DType::I64, [tokens.len()])])?);
-    results.put([("tokens", TensorRef::new(&tokens, &[tokens.len()])?)])?;
+fn generate(model: &Array2<f32>, batch: &SpeechBatch, group: &Group) -> Result<()> {
+    let logits: Array1<f32> = steadiness(batch)?.row(0).dot(model);
+    let logits = TensorRef::new(logits.as_slice().context("the logits are compact")?, logits.shape())?;
+    let sampler = Sampler::logits(0.7).top_k(8).top_p(0.95).draws(DRAWS, true);
+    // Each rank draws its own tokens, and the same ones in every run.
+    let drawn = with_rank_rng(1234, group.rank(), || sampler.sample(logits, &Randomness::from_generator()))?;
+
+    let results = RecordStore::in_memory(Schema::new([("drawn", DType::I64, [DRAWS])])?);
+    results.put([("drawn", &drawn)])?;
     if let Some(all) = storage_gather(&results, group, 0)? {
         for rank in 0..group.size() {
-            println!("rank {rank} drew {:?}", all.get(rank, 0)?["tokens"].as_slice::<i64>()?);
+            println!("rank {rank} drew the words {:?}", all.get(rank, 0)?["drawn"].as_slice::<i64>()?);
         }
     }
     Ok(())
