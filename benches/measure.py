@@ -6,7 +6,7 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 # Does the work once, and returns its seconds.
@@ -18,7 +18,7 @@ OURS = "rankwise"
 class Workload:
     name: str
     target: float
-    sides: dict[str, Side]
+    sides: Mapping[str, Side]
     runs: int = 5
     # The most that rankwise's process may hold.
     memory_bytes: int | None = None
@@ -54,6 +54,6 @@ class Program:
         return float(seconds)
 
 
-def in_rust(*arguments: object, ranks: int = 1) -> Program:
+def in_rust(*arguments: object, ranks: int = 1) -> Side:
     """A workload of timed.rs."""
     return Program([os.environ["RANKWISE_TIMED"], *arguments], ranks)

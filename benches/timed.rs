@@ -123,7 +123,7 @@ fn embeddings(folder: &str, count: usize) -> Result<f64> {
     timed(|| {
         let mut cache = EmbeddingCache::new(folder, &Default::default())?;
         for batch in keys.chunks(64) {
-            cache.populate(batch);
+            cache.populate(batch)?;
             black_box(cache.get(batch, |_| bail!("the cache is warm"), |whole, _| Ok(whole.clone()))?);
         }
         Ok(())

@@ -62,6 +62,15 @@ need_torch() {
     export LIBTORCH_USE_PYTORCH=1 LD_LIBRARY_PATH=$site/torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
+# use_wheel PROFILE: builds the Python package, and installs it into a folder of its own beside the active environment.
+use_wheel() {
+    local folder=$target/python-$1
+    rm -rf "$folder"
+    maturin build --quiet --profile "$1" --compatibility linux --auditwheel skip --out "$folder/wheel"
+    pip install --quiet --disable-pip-version-check --no-deps --target "$folder/site" "$folder"/wheel/*.whl
+    export PYTHONPATH=$folder/site PATH=$folder/site/bin:$PATH
+}
+
 # use_python NAME FOLDER: activates an environment made from FOLDER/requirements.txt, and from
 # FOLDER/requirements-no-deps.txt where there is one. It is made anew when they change.
 use_python() {

@@ -12,8 +12,8 @@ set -euo pipefail
 (($#)) || { echo "usage: sbatch [OPTION...] launch/slurm.sbatch PROGRAM [ARGUMENT...]" >&2 && exit 2; }
 
 # srun can start MPI ranks only through PMIx. Without that, mpirun reads the allocation by itself.
-if srun --mpi=list 2>&1 | grep -q pmix; then
+if [[ $(srun --mpi=list 2>&1) == *pmix* ]]; then
     # srun does not inherit the cores for each task in every version of Slurm.
-    exec srun --mpi=pmix --kill-on-bad-exit --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" "$@"
+    exec srun --mpi=pmix --kill-on-bad-exit ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$@"
 fi
 exec mpirun --bind-to none "$@"

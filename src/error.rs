@@ -134,6 +134,9 @@ pub enum Error {
     /// libtorch refused a call.
     #[error("torch: {0}")]
     Torch(String),
+    /// The program asked a waiting call to stop.
+    #[error("it was interrupted")]
+    Interrupted,
     /// The caller's own code returned an error or panicked.
     #[error("{0}")]
     Callback(String),
@@ -199,9 +202,18 @@ pub(crate) fn name_ranks(ranks: &[usize]) -> String {
     }
 }
 
+static WARNING_SINK: std::sync::OnceLock<fn(String)> = std::sync::OnceLock::new();
+
+/// Gives all later warnings to `sink`, on whichever thread they arise.
+pub fn send_warnings_to(sink: fn(String)) {
+    WARNING_SINK.get_or_init(|| sink);
+}
+
 /// Warns through `tracing`, or on standard error where the program has no subscriber, so that no warning is lost.
 pub(crate) fn warn(message: impl Display) {
-    if tracing::dispatcher::get_default(|dispatch| dispatch.is::<tracing::subscriber::NoSubscriber>()) {
+    if let Some(sink) = WARNING_SINK.get() {
+        sink(message.to_string());
+    } else if tracing::dispatcher::get_default(|dispatch| dispatch.is::<tracing::subscriber::NoSubscriber>()) {
         print_line(format_args!("rankwise: warning: {message}"));
     } else {
         tracing::warn!("{message}");

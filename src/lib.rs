@@ -18,6 +18,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod audio;
+#[doc(hidden)]
+pub mod binding;
 pub mod cache;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -28,6 +30,7 @@ mod device;
 mod error;
 mod format;
 mod host;
+mod interrupt;
 mod plan;
 pub mod rng;
 pub mod sample;

@@ -5,11 +5,16 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::interrupt;
+
+/// A thread that takes longer is stuck, on a dead file server say, and is left behind.
+const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
 /// Locks a mutex whose data stays sound if a holder panics.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -40,16 +45,27 @@ impl<S> Queue<S> {
 pub(crate) struct Workers<S = ()> {
     queue: Arc<Queue<S>>,
     threads: Vec<JoinHandle<()>>,
+    /// Closes when all the threads have ended.
+    running: Mutex<Receiver<()>>,
+    process: u32,
+}
+
+impl<S> Workers<S> {
+    /// Whether this is a forked child, which has the pool but not its threads.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
 }
 
 impl<S: Default + 'static> Workers<S> {
     pub(crate) fn new(threads: usize) -> Result<Self> {
         let queue = Arc::new(Queue { jobs: Mutex::new(Some(VecDeque::new())), changed: Condvar::new() });
-        let mut pool = Self { queue, threads: Vec::new() };
+        let (runs, running) = sync_channel(0);
+        let mut pool = Self { queue, threads: Vec::new(), running: running.into(), process: std::process::id() };
         for number in 0..threads.max(1) {
-            let queue = Arc::clone(&pool.queue);
+            let (queue, runs) = (Arc::clone(&pool.queue), runs.clone());
             let thread = std::thread::Builder::new().name(format!("rankwise-{number}")).spawn(move || {
-                let mut scratch = S::default();
+                let (_runs, mut scratch) = (runs, S::default());
                 while let Some(job) = queue.next() {
                     job(&mut scratch);
                 }
@@ -94,11 +110,14 @@ impl<S: Default + 'static> Workers<S> {
 
 impl<S> Drop for Workers<S> {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return std::mem::forget(std::mem::take(&mut self.threads));
+        }
         let discarded = lock(&self.queue.jobs).take();
         drop(discarded);
         self.queue.changed.notify_all();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
+        if lock(&self.running).recv_timeout(TIME_TO_STOP) == Err(RecvTimeoutError::Disconnected) {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
         }
     }
 }
@@ -108,7 +127,13 @@ pub(crate) struct Pending<T>(Receiver<Result<T>>);
 
 impl<T> Pending<T> {
     pub(crate) fn wait(self) -> Result<T> {
-        self.0.recv().unwrap_or_else(|_| Err(Error::invalid("the worker threads were stopped")))
+        loop {
+            match self.0.recv_timeout(interrupt::TICK) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => interrupt::check()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::invalid("the worker threads were stopped")),
+            }
+        }
     }
 }
 
@@ -145,7 +170,9 @@ pub(crate) fn try_each<T, S: Default>(
     let drain = || {
         let (mut scratch, mut next) =
             (S::default(), std::iter::from_fn(|| failure.get().is_none().then(|| lock(&items).next())?));
-        if let Err(error) = catch(|| next.try_for_each(|item| work(&mut scratch, item))) {
+        if let Err(error) =
+            catch(|| next.try_for_each(|item| interrupt::check().and_then(|()| work(&mut scratch, item))))
+        {
             let _ = failure.set(error);
         }
     };

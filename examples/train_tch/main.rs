@@ -13,7 +13,7 @@ use rankwise::speech::{Recipe, SpeechLoader};
 use rankwise::tch::{self, Device, nn::VarStore};
 use rankwise::torch::{DeviceBatches, Replica, copy_state, device_for, load_state, state_from_value, state_to_value};
 use rankwise::train::{average_metrics, load_checkpoint, save_checkpoint};
-use rankwise::{DType, Group, Value};
+use rankwise::{DType, Error, Group, Value};
 
 use self::adamw::AdamW;
 use self::evaluate::{evaluate, score};
@@ -84,6 +84,10 @@ fn main() -> ExitCode {
 fn train(arguments: &Arguments, group: &Group) -> Result<()> {
     let (device, recipe) = (device_for(group), Recipe::load(&arguments.recipe, "train_data")?);
     let mut loader = SpeechLoader::new(&recipe, group, DType::F16)?;
+    let mut held_out = match Recipe::load(&arguments.recipe, "eval_data") {
+        Err(Error::File { cause, .. }) if cause.starts_with("there is no section") => None,
+        recipe => Some(SpeechLoader::new(&recipe?, group, DType::F16)?),
+    };
 
     tch::manual_seed(0);
     let variables = VarStore::new(device);
@@ -137,10 +141,8 @@ fn train(arguments: &Arguments, group: &Group) -> Result<()> {
     }
 
     replica.expect_in_step()?;
-    match Recipe::load(&arguments.recipe, "eval_data") {
-        Ok(recipe) => evaluate(&model, &mut SpeechLoader::new(&recipe, group, DType::F16)?, device, group)?,
-        Err(error) if group.rank() == 0 => eprintln!("no evaluation: {error}"),
-        Err(_) => {}
+    if let Some(loader) = &mut held_out {
+        evaluate(&model, loader, device, group)?;
     }
     if group.rank() == 0 {
         let Trainer { step, first_loss, loss, .. } = trainer;

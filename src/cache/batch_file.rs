@@ -74,8 +74,9 @@ pub(crate) fn retry<T>(patience: Duration, mut outcome: Result<T>, again: impl F
     while let Err(Error::Io { path, .. }) = &outcome
         && let Some(left) = patience.checked_sub(start.elapsed()).filter(|left| !left.is_zero())
     {
+        crate::interrupt::check()?;
         std::thread::sleep(pause.min(left));
-        pause = (2 * pause).clamp(Duration::from_millis(10), Duration::from_secs(1));
+        pause = (2 * pause).clamp(Duration::from_millis(10), Duration::from_millis(250));
         // Opening the folder makes NFS forget that the name was missing.
         drop(path.parent().map(std::fs::read_dir));
         outcome = again();

@@ -112,6 +112,7 @@ impl CachedBatchLoader {
             left: step..epoch.steps,
             epoch,
             workers: Workers::new(threads)?,
+            threads,
             started: VecDeque::new(),
             ahead: self.options.prefetch.unwrap_or(2 * threads),
             retry: self.options.retry,
@@ -158,6 +159,7 @@ impl Epoch {
 pub struct CachedBatches {
     epoch: Arc<Epoch>,
     workers: Workers,
+    threads: usize,
     left: Range<u64>,
     /// The first steps of `left`.
     started: VecDeque<Pending<CachedBatch>>,
@@ -169,6 +171,13 @@ impl Iterator for CachedBatches {
     type Item = Result<CachedBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if self.workers.is_inherited() {
+            std::mem::forget(std::mem::take(&mut self.started));
+            match Workers::new(self.threads) {
+                Ok(workers) => self.workers = workers,
+                Err(error) => return self.left.by_ref().last().map(|_| Err(error)),
+            }
+        }
         for step in self.left.clone().take(self.ahead.saturating_add(1)).skip(self.started.len()) {
             let epoch = Arc::clone(&self.epoch);
             self.started.push_back(self.workers.submit(move |()| epoch.load(step)));

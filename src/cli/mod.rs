@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::report::Report;
-use crate::comm::{Group, run};
+use crate::comm::{Group, run, run_on};
 use crate::speech::{Recipe, WarmOptions, inspect, warm, write_sample_corpus};
 use crate::tensor::DType;
 
@@ -107,18 +107,13 @@ impl From<FeatureType> for DType {
 /// The command's `main`.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    run(|group| {
-        if group.rank() == 0 {
-            progress::show_on(group);
-        }
-        let outcome = arguments.execute(group);
-        if let (Err(error), true, 0) = (&outcome, arguments.json, group.rank())
-            && !error.is::<Reported>()
-        {
-            write_out(&serde_json::json!({ "error": format!("{error:#}") }).to_string())?;
-        }
-        outcome
-    })
+    run(|group| arguments.run(group))
+}
+
+/// The same, on a group that exists. The first of `arguments` is the program's name.
+pub(crate) fn main_on(arguments: Vec<std::ffi::OsString>, group: &Group) -> bool {
+    let arguments = Arguments::parse_from(arguments);
+    run_on(group, |group| arguments.run(group))
 }
 
 /// A failure that the report has shown already.
@@ -127,6 +122,19 @@ pub fn main() -> ExitCode {
 struct Reported(String);
 
 impl Arguments {
+    fn run(&self, group: &Group) -> anyhow::Result<()> {
+        if group.rank() == 0 {
+            progress::show_on(group);
+        }
+        let outcome = self.execute(group);
+        if let (Err(error), true, 0) = (&outcome, self.json, group.rank())
+            && !error.is::<Reported>()
+        {
+            write_out(&serde_json::json!({ "error": format!("{error:#}") }).to_string())?;
+        }
+        outcome
+    }
+
     fn execute(&self, group: &Group) -> anyhow::Result<()> {
         match &self.command {
             Command::Init { dir } => self.print(group, &group.on_root("init", || write_sample_corpus(dir))?),

@@ -177,7 +177,7 @@ impl Group {
         }
     }
 
-    fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
+    pub(crate) fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
         let operation = format!("{operation} from rank {root}");
         let (mut exchange, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
         bytes.resize(exchange.len(root), 0);

@@ -99,7 +99,8 @@ impl<'a> Exchange<'a> {
             Link::Solo => Ok(()),
             Link::Open(transport) => {
                 let result = call(transport.as_mut(), &mut Watch::new(&self.operation, self.patience, transferring));
-                result.inspect_err(|error| self.abandon(error))
+                let last_words = if let Patience::Grace(_, words) = self.patience { Some(words) } else { None };
+                result.inspect_err(|error| self.abandon(last_words.map_or_else(|| error.to_string(), String::from)))
             }
             Link::Detached(cause) | Link::Closed(cause) => Err(Error::NoTransport {
                 operation: self.operation.into(),
@@ -111,10 +112,10 @@ impl<'a> Exchange<'a> {
     }
 
     /// Leaves the group after a failure that the other ranks cannot be told of. Over MPI that ends the job.
-    pub(super) fn abandon(&mut self, error: &Error) {
+    pub(super) fn abandon(&mut self, cause: String) {
         if let Link::Open(transport) = &mut self.state.link {
-            transport.abandon(&error.to_string());
-            self.state.link = Link::Closed(error.to_string());
+            transport.abandon(&cause);
+            self.state.link = Link::Closed(cause);
         }
     }
 

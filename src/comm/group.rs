@@ -89,10 +89,14 @@ impl Group {
     ///
     /// That is enough for the loaders, since a rank can work out its own slice. Shared operations are refused.
     pub fn detached(rank: usize, size: usize) -> Result<Self> {
+        Self::detached_because(rank, size, "the group was made with no transport")
+    }
+
+    pub(crate) fn detached_because(rank: usize, size: usize, cause: &str) -> Result<Self> {
         if rank >= size {
             return Err(Error::invalid(format!("there is no rank {rank} among {size}")));
         }
-        let link = if size == 1 { Link::Solo } else { Link::Detached("the group was made with no transport".into()) };
+        let link = if size == 1 { Link::Solo } else { Link::Detached(cause.into()) };
         Self::new(rank, size, link, Placement::launched()?)
     }
 
@@ -109,7 +113,6 @@ impl Group {
     }
 
     /// Ranks in separate processes, which first tell each other where they run.
-    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
     pub(super) fn connect(rank: usize, size: usize, transport: Box<dyn Transport>) -> Result<Self> {
         let mut group = Self::new(rank, size, Link::Open(transport), Placement::here(0, 1))?;
         group.placement = Arc::new(Placement::among(&group.all_gather(&*group.placement)?, rank));

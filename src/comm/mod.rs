@@ -7,6 +7,7 @@
 mod collectives;
 mod exchange;
 mod folder;
+pub(crate) mod foreign;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod group;
@@ -26,8 +27,9 @@ pub use self::gpu::GpuGroup;
 #[cfg(feature = "cuda")]
 pub(crate) use self::gpu::{CollectiveCheck, check_collectives};
 pub use self::group::Group;
-pub(crate) use self::placement::own_cores;
+pub(crate) use self::placement::{Launch, own_cores};
 pub(crate) use self::reduce::RING_CHUNK;
 pub use self::reduce::{Number, Reduce};
+pub(crate) use self::run::run_on;
 pub use self::run::{run, run_threads};
 pub(crate) use self::supervise::{Progress, Status};

@@ -7,11 +7,11 @@ use crate::host::host_name;
 
 /// This process's place, as its launcher's environment gives it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Launch {
-    pub(super) launcher: &'static str,
-    pub(super) rank: usize,
-    pub(super) size: usize,
-    pub(super) local_rank: usize,
+pub(crate) struct Launch {
+    pub(crate) launcher: &'static str,
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    pub(crate) local_rank: usize,
     pub(super) ranks_on_host: usize,
 }
 
@@ -32,7 +32,7 @@ const LAUNCHERS: [[&str; 5]; 4] = [
 ];
 
 impl Launch {
-    pub(super) fn detect() -> Result<Option<Self>> {
+    pub(crate) fn detect() -> Result<Option<Self>> {
         Self::read(|name| std::env::var(name).ok())
     }
 

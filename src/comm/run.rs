@@ -40,15 +40,21 @@ pub fn run(job: impl FnOnce(&Group) -> anyhow::Result<()>) -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let failure = catch(|| Ok(job(&group)?)).err();
-    let succeeded = if group.or_alone().size() > 1 {
-        end_together(&group, failure)
-    } else {
-        failure.map(|error| print_line(describe(&group, &error))).is_none()
-    };
+    let succeeded = run_on(&group, job);
     // A clone of the group may outlive this call, and must not touch MPI once that is finalised.
     drop(group.close("`rankwise::run` has returned".into()));
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Runs `job`, prints its failure, and says whether it succeeded on every rank.
+pub(crate) fn run_on(group: &Group, job: impl FnOnce(&Group) -> anyhow::Result<()>) -> bool {
+    let is_connected = group.or_alone().size() > 1;
+    let failure = catch(|| Ok(job(group)?)).err();
+    if is_connected {
+        end_together(group, failure)
+    } else {
+        failure.map(|error| print_line(describe(group, &error))).is_none()
+    }
 }
 
 /// Meets the other ranks at their end, and says whether all succeeded. If they do not come, aborts the job.
@@ -75,6 +81,8 @@ fn end_together(group: &Group, mut failure: Option<Error>) -> bool {
     }
     if let Some(error) = failure {
         group.abandon(&describe(group, &error));
+        // MPI has printed it and ended the process; other transports come back.
+        print_line(describe(group, &error));
     }
     false
 }

@@ -108,6 +108,7 @@ impl Group {
                     },
                 }
             }
+            failure = failure.or(crate::interrupt::check().err());
             let own = Report { done: progress.0.done.load(Relaxed), finished: value.is_some() };
             let reports = match self.all_gather_as(start.task, failure.take().map_or(Ok(&own), Err)) {
                 Ok(reports) => reports,

@@ -77,6 +77,14 @@ impl<'a> Watch<'a> {
         self.start = Instant::now();
     }
 
+    pub(super) fn operation(&self) -> String {
+        self.operation.to_string()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        (self.deadline != Duration::MAX).then_some(self.deadline)
+    }
+
     pub(super) fn waited(&self) -> Duration {
         self.start.elapsed()
     }

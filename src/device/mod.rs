@@ -63,8 +63,9 @@ impl Device {
         let mut count = 0;
         // SAFETY: as in `open`.
         unsafe {
-            if sys::is_culib_present() {
-                checked("start the driver", sys::cuInit(0))?;
+            let started = sys::is_culib_present().then(|| sys::cuInit(0));
+            if let Some(status) = started.filter(|&status| status != CUresult::CUDA_ERROR_NO_DEVICE) {
+                checked("start the driver", status)?;
                 checked("count the GPUs", sys::cuDeviceGetCount(&mut count))?;
             }
         }

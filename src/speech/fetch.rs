@@ -143,6 +143,10 @@ impl Fetcher {
         })
     }
 
+    pub(super) fn is_inherited(&self) -> bool {
+        self.workers.is_inherited()
+    }
+
     pub(super) fn place(&self) -> Place {
         self.place
     }

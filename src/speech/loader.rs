@@ -113,6 +113,8 @@ impl SpeechLoader {
     }
 
     fn fetch(&mut self) -> (Result<Option<SpeechBatch>>, Place) {
+        // A forked child starts threads of its own, and must not touch the locks that its parent's held.
+        std::mem::forget(self.fetcher.take_if(|fetcher| fetcher.is_inherited()));
         let start = || Fetcher::new(&self.dataset, &self.group, self.epoch, self.batch_ranks, self.place);
         let mut fetcher = match self.fetcher.take().map_or_else(start, Ok) {
             Ok(fetcher) => fetcher,
@@ -205,6 +207,15 @@ impl SpeechLoader {
     /// The unit vocabulary, where the recipe has units.
     pub fn unit_vocabulary(&self) -> Option<&Vocabulary> {
         self.dataset.sources.reader.units.as_ref().map(|units| &units.vocabulary)
+    }
+
+    pub(crate) fn manifest_paths(&self) -> Vec<std::path::PathBuf> {
+        self.dataset.sources.manifests.iter().map(|manifest| manifest.path.clone()).collect()
+    }
+
+    pub(crate) fn encode_text(&self, text: &str) -> Result<Vec<i64>> {
+        let mut ids = Vec::new();
+        self.dataset.sources.reader.text.encode(text, &mut ids).map(|()| ids)
     }
 
     /// The rows of all manifests as the index found them, with those that have since failed on this rank as bad audio.

@@ -29,7 +29,8 @@ impl LoaderState {
         Self { format_version: FORMAT_VERSION, epoch, step, batch_ranks, fingerprint: fingerprint.into() }
     }
 
-    pub(crate) fn to_value(&self) -> Value {
+    /// As a dict, such as for a second loader in a checkpoint.
+    pub fn to_value(&self) -> Value {
         let Self { format_version, epoch, step, batch_ranks, ref fingerprint } = *self;
         // An epoch past 2^63 wraps here, and wraps back in `from_value`.
         let numbers = NUMBERS.into_iter().zip([format_version.into(), epoch, step, batch_ranks as u64]);
@@ -37,7 +38,8 @@ impl LoaderState {
         Value::dict(numbers.chain([("fingerprint", fingerprint.as_str().into())]))
     }
 
-    pub(crate) fn from_value(value: &Value) -> Result<Self> {
+    /// From [`to_value`](Self::to_value).
+    pub fn from_value(value: &Value) -> Result<Self> {
         let lacks = |name: &str| Error::invalid(format!("the loader's state has no {name}"));
         let [version, epoch, step, ranks] = NUMBERS
             .map(|name| value.get(name).and_then(Value::as_int).map(|int| int as u64).ok_or_else(|| lacks(name)));

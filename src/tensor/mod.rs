@@ -113,6 +113,10 @@ impl Tensor {
         &self.bytes
     }
 
+    pub(crate) fn shared_bytes(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
     /// The elements, in C order. `T` has to be the tensor's dtype.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         if T::DTYPE != self.dtype {

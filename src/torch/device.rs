@@ -14,7 +14,8 @@ use crate::error::warn;
 pub fn device_for(group: &Group) -> Device {
     static GPUS: OnceLock<usize> = OnceLock::new();
     let gpus = *GPUS.get_or_init(|| {
-        if crate::device::Device::count().unwrap_or(0) == 0 {
+        let broken = |error: &_| warn(format_args!("torch will use the CPU: {error}"));
+        if crate::device::Device::count().inspect_err(broken).unwrap_or(0) == 0 {
             return 0;
         }
         // SAFETY: its initialisers only register it with the libtorch that is linked; it is never unloaded.

@@ -2,6 +2,7 @@
 //!
 //! Gradients are packed and unpacked by tch, so the CPU and a GPU differ only in the collective itself.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use tch::nn::VarStore;
@@ -16,20 +17,21 @@ use crate::train::{check_gradient_dtype, check_weight, checksum, expect_same_lis
 
 /// Keeps a [`VarStore`] the same on every rank, on the CPU or, through a [`GpuGroup`], on GPUs.
 ///
-/// Its parameters are the variables that require a gradient when it is made, and its buffers are the others. Make it
-/// once the model is built and cast, and again after freezing or unfreezing. It holds one flat copy of the gradients,
+/// Make it once the model is built, cast and on its device, and again after unfreezing anything.
+/// It holds one flat copy of the gradients,
 /// in `f32` (`f64` for doubles).
 pub struct Replica {
     group: Group,
     gpus: Option<GpuGroup>,
-    /// Both by name, since a `VarStore` has no order.
+    device: Device,
+    /// All by name, since a `VarStore` has no order.
     parameters: Vec<Parameter>,
+    frozen: State,
     buffers: State,
     buckets: Vec<Compact>,
     /// The weight of the micro-batches so far. Their weighted sum is the buckets times `unit`.
     weight: f64,
     unit: f64,
-    present: Vec<bool>,
 }
 
 struct Parameter {
@@ -75,16 +77,18 @@ impl Replica {
         let (all, device): (State, _) = (variables.variables().into_iter().collect(), variables.device());
         expect_same_list(group, "variable", all.iter().map(|(name, tensor)| describe(name, tensor, device)).collect())?;
         let gpus = if let Device::Cuda(ordinal) = device { Some(GpuGroup::on(group, ordinal)?) } else { None };
-        let (trained, buffers) = all.into_iter().partition(|(_, tensor)| tensor.requires_grad());
+        let (trained, fixed): (State, State) = all.into_iter().partition(|(_, tensor)| tensor.requires_grad());
+        let trainable: HashSet<_> = variables.trainable_variables().iter().map(Tensor::data_ptr).collect();
+        let (frozen, buffers) = fixed.into_iter().partition(|(_, tensor)| trainable.contains(&tensor.data_ptr()));
         let (parameters, buckets) = group.agree("making a replica", lay_out(trained, device))?;
-        let (group, present) = (group.clone(), vec![false; parameters.len()]);
-        let replica = Self { group, gpus, parameters, buffers, buckets, weight: 0.0, unit: 1.0, present };
-        replica.variables().try_for_each(|(_, tensor)| replica.broadcast(tensor))?;
-        Ok(replica)
+        let group = group.clone();
+        let replica = Self { group, gpus, device, parameters, frozen, buffers, buckets, weight: 0.0, unit: 1.0 };
+        replica.all_parameters().into_values().try_for_each(|tensor| replica.broadcast(tensor))?;
+        replica.broadcast_buffers().map(|()| replica)
     }
 
-    fn variables(&self) -> impl Iterator<Item = (&String, &Tensor)> {
-        self.parameters.iter().map(|parameter| (&parameter.name, &parameter.tensor)).chain(&self.buffers)
+    fn all_parameters(&self) -> BTreeMap<&String, &Tensor> {
+        self.parameters.iter().map(|parameter| (&parameter.name, &parameter.tensor)).chain(&self.frozen).collect()
     }
 
     /// Gives every rank rank 0's buffers, such as batch norm's statistics.
@@ -94,7 +98,9 @@ impl Replica {
 
     fn broadcast(&self, tensor: &Tensor) -> Result<()> {
         const TASK: &str = "broadcasting a variable";
-        let mut compact = self.group.agree(TASK, Compact::new(tensor))?;
+        let moved = || Err(Error::invalid("a variable has moved to another device; make the replica again"));
+        let mut compact =
+            self.group.agree(TASK, if tensor.device() == self.device { Compact::new(tensor) } else { moved() })?;
         match &self.gpus {
             // SAFETY: torch reuses the memory only for later work on the same stream.
             Some(gpus) => unsafe { gpus.broadcast(compact.on_gpu()?, 0, 0) }?,
@@ -116,13 +122,11 @@ impl Replica {
     /// total weight.
     ///
     /// They are those of a mean over `weight` rows or tokens. With weight 0 they do not count, and need not exist.
-    /// A parameter with no gradient here gets the others'; one with none on any rank gets none.
+    /// A missing one counts as zeros, and every parameter has one afterwards. An error discards what was accumulated.
     pub fn average_gradients(&mut self, weight: f64) -> Result<f64> {
         let (packed, operation) = (self.pack(weight), format!("averaging {} gradients", self.parameters.len()));
-        let mut exchange = self.group.enter(&operation, packed.map(|()| 0))?;
         let own = std::mem::take(&mut self.weight);
-        let total = sum_weights(&mut exchange, own, &mut self.present)?;
-        drop(exchange);
+        let total = sum_weights(&mut self.group.enter(&operation, packed.map(|()| 0))?, own, &mut [])?;
         let _no_grad = tch::no_grad_guard();
         for bucket in &mut self.buckets {
             let scaled =
@@ -143,6 +147,9 @@ impl Replica {
 
     fn pack(&mut self, weight: f64) -> Result<()> {
         check_weight(weight)?;
+        if let Some((name, _)) = self.frozen.iter().chain(&self.buffers).find(|(_, tensor)| tensor.requires_grad()) {
+            return Err(Error::invalid(format!("{name:?} has been unfrozen; make the replica again")));
+        }
         let gradients = self.parameters.iter().map(|Parameter { name, tensor, .. }| match tensor.f_grad()? {
             gradient if gradient.defined() && gradient.is_sparse() => {
                 Err(Error::invalid(format!("the gradient of {name:?} is sparse")))
@@ -158,10 +165,7 @@ impl Replica {
         for bucket in self.buckets.iter_mut().filter(|_| !is_first && self.unit != weight) {
             drop(bucket.tensor.f_mul_scalar_(self.unit / weight)?);
         }
-        for ((Parameter { slot, .. }, gradient), present) in
-            self.parameters.iter_mut().zip(gradients).zip(&mut self.present)
-        {
-            *present |= gradient.is_some();
+        for (Parameter { slot, .. }, gradient) in self.parameters.iter_mut().zip(gradients) {
             match (gradient, is_first) {
                 (Some(gradient), true) => slot.f_copy_(&gradient)?,
                 (Some(gradient), false) => drop(slot.f_add_(&gradient)?),
@@ -174,30 +178,28 @@ impl Replica {
     }
 
     fn unpack(&mut self) -> Result<()> {
-        for (Parameter { tensor, slot, .. }, present) in self.parameters.iter().zip(&mut self.present) {
-            // tch cannot set a gradient, so a backward pass has to make one.
-            if std::mem::take(present) && !tensor.f_grad()?.defined() {
+        for Parameter { tensor, slot, .. } in
+            self.parameters.iter().filter(|parameter| parameter.tensor.requires_grad())
+        {
+            // tch can neither set a gradient nor unset one. Making all keeps optimizers alike on every rank, and after a resume.
+            if !tensor.f_grad()?.defined() {
                 tch::with_grad(|| tensor.f_sum(None)?.f_backward())?;
             }
-            let mut gradient = tensor.f_grad()?;
-            if gradient.defined() {
-                gradient.f_copy_(slot)?;
-            }
+            tensor.f_grad()?.f_copy_(slot)?;
         }
         Ok(())
     }
 
-    /// The [`model_hash`] of the parameters, in the order of their names.
+    /// The [`model_hash`] of the parameters, frozen ones too, in the order of their names.
     pub fn model_hash(&self) -> Result<String> {
-        model_hash(self.parameters.iter().map(|parameter| &parameter.tensor))
+        model_hash(self.all_parameters().into_values())
     }
 
     /// Fails on every rank, naming the first parameter that differs, unless all have the same bits.
     pub fn expect_in_step(&self) -> Result<()> {
-        let describe = |Parameter { name, tensor, .. }: &Parameter| {
-            Ok((name.clone(), checksum(Compact::on_host(tensor)?.borrow()?)))
-        };
-        expect_same_list(&self.group, "parameter", self.parameters.iter().map(describe).collect())
+        let describe =
+            |(name, tensor): (&String, &Tensor)| Ok((name.clone(), checksum(Compact::on_host(tensor)?.borrow()?)));
+        expect_same_list(&self.group, "parameter", self.all_parameters().into_iter().map(describe).collect())
     }
 }
 

@@ -26,6 +26,9 @@ struct Uploads(Device, Vec<Tensor>);
 impl Uploads {
     fn send<'a, T: crate::Element>(&mut self, name: &str, values: PerRow<T>, rows: usize) -> Result<PerRow<'a, T>> {
         // A safe function cannot trust an address.
+        if let PerRow::OnDevice(_) = values {
+            return Err(Error::invalid(format!("{name} is on a GPU; with tch, give it on the host")));
+        }
         values.check_on_host(name, rows)?;
         Ok(match values {
             PerRow::Each([]) => PerRow::OnDevice(size_of::<T>() as u64),

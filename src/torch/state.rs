@@ -82,29 +82,33 @@ pub fn state_to_value(state: &State) -> Result<Value> {
 
 /// A dict of tensors, copied to `device`.
 pub fn state_from_value(value: &Value, device: Device) -> Result<State> {
-    convert(value, device, |name| Some(name))
+    convert(value, device, |name| Some(name.into()))
 }
 
 /// The `state_dict` in a PyTorch checkpoint, or the whole file where it has no such key, on the CPU. No code runs.
 ///
-/// Each name loses the first of `strip_prefixes` that it starts with; those that are then in `drop_keys` are left out.
-/// CLAP's checkpoints need `&["module."]` and `&["text_branch.embeddings.position_ids"]`.
-pub fn read_state(path: impl AsRef<Path>, strip_prefixes: &[&str], drop_keys: &[&str]) -> Result<State> {
+/// `rename` gives each key's new name, or `None` to drop it. For CLAP's checkpoints:
+///
+/// ```no_run
+/// let state = rankwise::torch::read_state("clap.pt", |key| {
+///     let name = key.strip_prefix("module.").unwrap_or(key);
+///     (name != "text_branch.embeddings.position_ids").then(|| name.into())
+/// })?;
+/// # Ok::<(), rankwise::Error>(())
+/// ```
+pub fn read_state(path: impl AsRef<Path>, rename: impl FnMut(&str) -> Option<String>) -> Result<State> {
     let file = crate::load(&path)?;
-    let state = convert(file.get("state_dict").unwrap_or(&file), Device::Cpu, |name| {
-        let name = strip_prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        (!drop_keys.contains(&name)).then_some(name)
-    });
+    let state = convert(file.get("state_dict").unwrap_or(&file), Device::Cpu, rename);
     state.map_err(|cause| Error::file(path.as_ref(), cause))
 }
 
-fn convert(value: &Value, device: Device, rename: impl Fn(&str) -> Option<&str>) -> Result<State> {
+fn convert(value: &Value, device: Device, mut rename: impl FnMut(&str) -> Option<String>) -> Result<State> {
     let mut state = State::new();
     for (key, value) in value.as_dict().ok_or_else(|| Error::invalid("the state is not a dict"))? {
         let key = key.as_str().ok_or_else(|| Error::mismatch("a key of the state", "a string", format!("{key:?}")))?;
         let Some(name) = rename(key) else { continue };
         let tensor = value.as_tensor().ok_or_else(|| Error::invalid(format!("{key:?} is not a tensor")))?;
-        if state.insert(name.into(), to_tch(tensor, device)?).is_some() {
+        if state.insert(name.clone(), to_tch(tensor, device)?).is_some() {
             return Err(Error::invalid(format!("two tensors are named {name:?}")));
         }
     }

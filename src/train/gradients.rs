@@ -127,13 +127,14 @@ impl GradientSync {
     /// Replaces `gradients` with the weighted mean of all ranks', and of what they have accumulated. Returns the total weight.
     ///
     /// `gradients` are in the order of the parameters, and are those of a mean over `weight` rows or tokens. With
-    /// weight 0 they do not count, even if they are NaN.
+    /// weight 0 they do not count, even if they are NaN. An error discards what was accumulated.
     pub fn average(&mut self, gradients: &mut [Gradient], weight: f64) -> Result<f64> {
         let group = self.group.clone();
         // The sizes are in the name, so that ranks that use different syncs do not go on.
         let bytes: usize = gradients.iter().map(|gradient| gradient.tensor.bytes.len()).sum();
         let operation = format!("{OPERATION} ({} tensors, {bytes} bytes)", gradients.len());
-        let mut exchange = group.enter(&operation, self.check(gradients, weight).map(|()| 0))?;
+        let entered = group.enter(&operation, self.check(gradients, weight).map(|()| 0));
+        let mut exchange = entered.inspect_err(|_| self.discard())?;
         self.count(gradients, weight);
         let total = sum_weights(&mut exchange, std::mem::take(&mut self.weight), &mut self.present)?;
         let bucket_bytes = (RING_CHUNK * group.size()).min(LARGEST_BUCKET);
@@ -141,6 +142,13 @@ impl GradientSync {
         self.doubles.average(&mut exchange, bucket_bytes, gradients, weight, total)?;
         gradients.iter_mut().zip(&mut self.present).for_each(|(gradient, any)| gradient.present = std::mem::take(any));
         Ok(total)
+    }
+
+    fn discard(&mut self) {
+        self.weight = 0.0;
+        self.present.fill(false);
+        self.singles.accumulated.clear();
+        self.doubles.accumulated.clear();
     }
 
     fn count(&mut self, gradients: &[Gradient], weight: f64) {

@@ -109,10 +109,8 @@ fn list(path: &Path) -> Result<(Verification, Vec<Task>)> {
     batches::list(path, &mut report, &mut tasks)?;
     tasks.extend(list_names(path)?.iter().filter(|name| name.ends_with(SIDE_FILE_SUFFIX)).map(|name| store(name)));
     #[cfg(feature = "hdf5")]
-    blocks::list(path, &mut report, &mut tasks)?;
-    if report.epochs == 0 {
-        list_embeddings(path, Path::new(""), &mut tasks)?;
-    }
+    blocks::list(path, &mut report, &mut tasks).unwrap_or_else(|error| report.problems.push(error.to_string()));
+    list_embeddings(path, Path::new(""), &mut tasks)?;
     if tasks.is_empty() && report.problems.is_empty() {
         return Err(Error::file(path, "there is no batch cache, embedding, block or store with a side file here"));
     }
@@ -121,10 +119,14 @@ fn list(path: &Path) -> Result<(Verification, Vec<Task>)> {
 
 fn list_embeddings(folder: &Path, within: &Path, tasks: &mut Vec<Task>) -> Result<()> {
     for name in list_names(&folder.join(within))? {
-        if name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            tasks.push(Task::Embedding(within.join(name)));
-        } else if within.components().count() < EMBEDDING_DEPTH && folder.join(within).join(&name).is_dir() {
-            list_embeddings(folder, &within.join(name), tasks)?;
+        let (is_digest, path) =
+            (name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit()), within.join(&name));
+        // A number is an epoch of a batch cache.
+        let may_hold_some = within.components().count() < EMBEDDING_DEPTH && name.parse::<u32>().is_err();
+        match (is_digest || may_hold_some) && folder.join(&path).is_dir() {
+            true if may_hold_some => list_embeddings(folder, &path, tasks)?,
+            false if is_digest => tasks.push(Task::Embedding(path)),
+            _ => {}
         }
     }
     Ok(())

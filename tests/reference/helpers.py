@@ -12,7 +12,7 @@ utils = audiocraft("utils")
 
 
 def write_kept_sets():
-    """Weights are 1,024ths, which floats add exactly. Only top-k's have ties, since torch's sort may order them any way."""
+    """Weights are 1,024ths, which floats add exactly. Only top-k's have ties, which torch sorts any way."""
     torch.manual_seed(0)
     cases = []
     for _ in range(10):

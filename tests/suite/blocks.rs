@@ -67,9 +67,10 @@ fn a_stopped_job_goes_on_and_mends_cut_blocks() {
         let compute = |rows: Range<u64>| if rows.start == 100 { anyhow::bail!("no GPU") } else { Ok(rows_of(rows, 4)) };
         Ok(BlockSet::new(folder.path(), 250, 4, 100)?.fill(group, compute))
     });
-    stopped.unwrap().into_iter().for_each(|outcome| assert_fails(outcome, &["rank 1", "no GPU"]));
+    stopped.unwrap().into_iter().for_each(|outcome| assert_fails(outcome, &["rank 0", "no GPU"]));
+    assert_fails(merged(folder.path(), |_| {}), &["rows 100 to 200 are missing"]);
     fs::write(folder.path().join("0100-0200.hdf5.host-1-2.tmp"), "half").unwrap();
-    assert_eq!(run_threads(3, |group| Ok(fill(folder.path(), group)?)).unwrap(), [2; 3]);
+    assert_eq!(run_threads(3, |group| Ok(fill(folder.path(), group)?)).unwrap(), [1; 3]);
     let (whole, solo) = (files(folder.path()), Group::solo().unwrap());
     assert_eq!((whole.len(), merged(folder.path(), |_| {}).unwrap()), (3, values(&[0..200, 200..250])));
 
@@ -78,6 +79,7 @@ fn a_stopped_job_goes_on_and_mends_cut_blocks() {
         fs::write(folder.path().join(name), &bytes[..len]).unwrap();
         assert_fails(merged(folder.path(), |_| {}), &["0100-0200.hdf5"]);
         assert_eq!(fill(folder.path(), &solo).unwrap(), 1, "cut to {len}");
+        fs::remove_file(folder.path().join("0100-0200.damaged")).unwrap();
     }
     assert_fails(BlockSet::new(folder.path(), 250, 4, 50).unwrap().missing(&solo), &["0000-0100.hdf5", "another"]);
     assert_fails(BlockSet::new(folder.path(), 250, 5, 100).unwrap().missing(&solo), &["4 wide, not 5"]);
@@ -128,9 +130,13 @@ fn h5py_numpy_and_rankwise_read_each_others_files() {
     assert!(merged(&path("theirs"), |_| {}).unwrap() == expected.as_tensor().unwrap().to_f32_vec().unwrap());
     rankwise(folder.path(), "verify theirs").succeeded();
     rankwise(folder.path(), "verify integers").succeeded();
-    for (name, cause) in
-        [("integers", "only floats"), ("flat", "shape [4]"), ("unwritten", "cut short"), ("flipped", "")]
-    {
+    for (name, cause) in [
+        ("integers", "only floats"),
+        ("flat", "shape [4]"),
+        ("unwritten", "cut short"),
+        ("half-written", "chunk"),
+        ("flipped", ""),
+    ] {
         assert_fails(merged(&path(name), |_| {}), &["00-04.hdf5", cause]);
     }
 

@@ -30,7 +30,7 @@ fn each_item_gets_its_own_chunk_and_each_file_is_computed_once() {
     let folder = temporary();
     let mut cache = open(folder.path(), |options| options.memory_bytes = 0);
     assert_eq!(get(&mut cache, &[1, 1, 2]), (vec![1.0, 1.5, 2.0], vec![1, 2]));
-    cache.populate(&["2.flac", "1.flac"]);
+    cache.populate(&["2.flac", "1.flac"]).unwrap();
     assert_eq!(get(&mut cache, &[1, 2, 3]), (vec![1.0, 2.5, 3.0], vec![3]));
     assert_eq!(get(&mut open(folder.path(), |_| {}), &[3, 3]), (vec![3.0, 3.5], vec![]));
     for (version, computed) in [("a/b", vec![1]), ("ab", vec![1]), ("a/b", vec![])] {

@@ -197,6 +197,14 @@ fn hundreds_of_gathered_files_need_few_descriptors() {
 }
 
 #[test]
+fn a_store_whose_file_another_has_replaced_refuses_records() {
+    let (folder, schema) = (temporary(), Schema::new([("v", DType::U8, [])]).unwrap());
+    let [first, _second] = [(); 2].map(|()| RecordStore::create(folder.path().join("s"), schema.clone()).unwrap());
+    assert_fails(first.put([("v", &Tensor::from_vec(vec![1u8], &[]).unwrap())]), &["removed or replaced"]);
+    assert_fails(first.sync(), &["removed or replaced"]);
+}
+
+#[test]
 fn ranks_that_disagree_on_the_schema_or_share_a_file_all_get_an_error() {
     let (folder, other) = (temporary(), Schema::new([("v", DType::U8, [15])]).unwrap());
     RecordStore::create(folder.path().join("s"), schema()).unwrap();

@@ -58,7 +58,7 @@ fn any_rank_count_computes_the_gradients_of_one() {
                 {
                     assert!(found.as_ref().unwrap().to_kind(Kind::Double).allclose(expected, 0.0, tolerance, false));
                 }
-                assert!(found[4].is_none());
+                assert!(found[4].as_ref().unwrap().equal(&values.zeros_like().to_kind(Kind::Float)));
             }
         }
     }
@@ -75,7 +75,10 @@ fn replicas_that_differ_are_named() {
         replica.broadcast_buffers()?;
         assert_eq!(mean.double_value(&[0]), 1.0);
         assert_fails(replica.expect_in_step(), &["rank 1", "the parameter \"bias\""]);
-        assert_fails(replica.average_gradients(-(group.rank() as f64)), &["rank 1", "the weight"]);
+        assert_fails(replica.average_gradients([5.0, -1.0][group.rank()]), &["rank 1", "the weight"]);
+        assert_eq!(replica.average_gradients(1.0)?, 2.0);
+        let _ = mean.set_requires_grad(true);
+        assert_fails(replica.average_gradients(1.0), &["\"mean\" has been unfrozen"]);
         let _ = variables.root().zeros("head", &[1 + group.rank() as i64]);
         assert_fails(Replica::new(&variables, group), &["rank 1", "\"head\"", "float32[2]"]);
         Ok(())

@@ -14,15 +14,17 @@ use crate::support::{assert_fails, python, temporary};
 fn a_pytorch_checkpoint_loads_and_has_audiocrafts_hash() {
     let folder = temporary();
     python(folder.path(), "training.write_model");
-    let state =
-        read_state(folder.path().join("model.pt"), &["module."], &["text_branch.embeddings.position_ids"]).unwrap();
+    let state = read_state(folder.path().join("model.pt"), |key| {
+        Some(key.strip_prefix("module.")?.into()).filter(|_| !key.ends_with("position_ids"))
+    })
+    .unwrap();
     assert_eq!((state.len(), state["1.num_batches_tracked"].kind()), (9, Kind::Int64));
     let parameters = ["0.weight", "0.bias", "1.weight", "1.bias", "2.weight", "2.bias"].map(|name| &state[name]);
     let expected = std::fs::read_to_string(folder.path().join("hash")).unwrap();
     assert_eq!(model_hash(parameters).unwrap(), expected);
     assert_eq!(rankwise::train::model_hash(&parameters.map(|tensor| from_tch(tensor).unwrap())), expected);
     assert_fails(
-        read_state(folder.path().join("model.pt"), &["module.0.", "module.1."], &[]),
+        read_state(folder.path().join("model.pt"), |key| key.rsplit('.').next().map(String::from)),
         &["model.pt", "named \"weight\""],
     );
 }

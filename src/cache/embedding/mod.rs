@@ -53,7 +53,9 @@ pub struct EmbeddingCache {
     memory: Memory,
     /// The latest batch, whatever the budget.
     batch: HashMap<Name, Tensor>,
-    workers: Workers,
+    /// Started when they are first needed, and again in a forked child.
+    workers: Option<Workers>,
+    threads: usize,
 }
 
 /// An embedding, and the size of its file, which it keeps in memory.
@@ -73,14 +75,16 @@ impl EmbeddingCache {
             let legible: String = version.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
             folder.push(format!("version-{legible}-{}", hex(&digest([version])[..8])));
         }
-        let (memory, workers) = (Memory::new(options.memory_bytes), Workers::new(options.threads)?);
-        Ok(Self { folder, memory, batch: HashMap::new(), workers })
+        let (memory, threads) = (Memory::new(options.memory_bytes), options.threads);
+        Ok(Self { folder, memory, batch: HashMap::new(), workers: None, threads })
     }
 
     /// Reads the batch's embeddings in parallel, and holds them for [`get`](Self::get). Returns those that there are.
     ///
     /// A damaged file counts as absent, with a warning.
-    pub fn populate(&mut self, keys: &[impl EmbeddingKey]) -> Vec<Option<Tensor>> {
+    pub fn populate(&mut self, keys: &[impl EmbeddingKey]) -> Result<Vec<Option<Tensor>>> {
+        let workers = self.workers.take().filter(|workers| !workers.is_inherited());
+        let workers = self.workers.insert(workers.map_or_else(|| Workers::new(self.threads), Ok)?);
         let names: Vec<Name> = keys.iter().map(name_of).collect();
         let (mut held, mut reads) = (std::mem::take(&mut self.batch), HashMap::new());
         for &name in &names {
@@ -88,7 +92,7 @@ impl EmbeddingCache {
                 self.batch.insert(name, tensor);
             } else if !self.batch.contains_key(&name) {
                 let path = self.folder.join(hex(&name));
-                reads.entry(name).or_insert_with(|| self.workers.submit(move |()| read_embedding(&path)));
+                reads.entry(name).or_insert_with(|| workers.submit(move |()| read_embedding(&path)));
             }
         }
         drop(held);
@@ -97,10 +101,11 @@ impl EmbeddingCache {
             match read.wait() {
                 Ok((tensor, bytes)) => self.keep(name, tensor, bytes),
                 Err(error) if error.is_not_found() => {}
+                Err(error @ Error::Interrupted) => return Err(error),
                 Err(error) => warn(format_args!("this embedding will be computed again: {error}")),
             }
         }
-        names.iter().map(|name| self.batch.get(name).cloned()).collect()
+        Ok(names.iter().map(|name| self.batch.get(name).cloned()).collect())
     }
 
     /// Stacks a chunk for each of `keys`. Both callbacks are told the item's place in the batch.
@@ -114,11 +119,12 @@ impl EmbeddingCache {
         mut extract: impl FnMut(&Tensor, usize) -> anyhow::Result<Tensor>,
     ) -> Result<Tensor> {
         let mut chunks = Vec::<Tensor>::new();
-        for (item, (found, key)) in self.populate(keys).into_iter().zip(keys).enumerate() {
+        for (item, (found, key)) in self.populate(keys)?.into_iter().zip(keys).enumerate() {
             let whole = match found.or_else(|| self.batch.get(&name_of(key)).cloned()) {
                 Some(whole) => whole,
                 None => compute(item).inspect(|whole| {
-                    self.insert(key, whole);
+                    self.insert(key, whole)
+                        .unwrap_or_else(|error| warn(format_args!("an embedding is not saved: {error}")));
                     self.batch.insert(name_of(key), whole.clone());
                 })?,
             };
@@ -137,21 +143,22 @@ impl EmbeddingCache {
         stack(&chunks.iter().collect::<Vec<_>>())?.ok_or_else(|| Error::invalid("there are no keys to get"))
     }
 
-    /// Keeps and saves an embedding. If it cannot be saved, that is only a warning.
-    pub fn insert(&mut self, key: &impl EmbeddingKey, embedding: &Tensor) {
-        let name = name_of(key);
+    /// Keeps a copy of an embedding, and saves it. If it cannot be saved, it is kept all the same.
+    pub fn insert(&mut self, key: impl EmbeddingKey, embedding: &Tensor) -> Result<()> {
+        // A row of some batch would keep all of that alive, beyond the budget.
+        let (name, embedding) =
+            (name_of(&key), Tensor::from_bytes(embedding.dtype(), embedding.shape(), embedding.as_bytes())?);
         // Not synced: what a power cut damages fails its checksum, and is computed again.
         let save = |path: &Path| {
             std::fs::create_dir_all(&self.folder).at("create", &self.folder)?;
             let (encoded, file) = (torch::encode(&Value::Tensor(embedding.clone()))?, AtomicFile::create(path)?);
             encoded.write_to(std::io::BufWriter::new(file.file())).at("write", path).and_then(|()| file.commit())
         };
-        if let Err(error) = save(&self.folder.join(hex(&name))) {
-            warn(format_args!("an embedding is not saved: {error}"));
-        }
+        let saved = save(&self.folder.join(hex(&name)));
         // Not in `batch`, which a caller that only inserts would never empty.
         self.memory.insert(name, embedding.clone(), embedding.as_bytes().len());
         self.batch.entry(name).and_modify(|held| *held = embedding.clone());
+        saved
     }
 
     fn keep(&mut self, name: Name, tensor: Tensor, bytes: usize) {

@@ -151,7 +151,7 @@ impl GpuGroup {
         // The others have queued theirs, and would wait for this rank on their GPUs.
         lock(watchdog).guard(operation, exchange.deadline(), queue).map_err(|cause| {
             let error = Error::Rank { rank: self.group.rank(), operation: operation.into(), cause: Box::new(cause) };
-            exchange.abandon(&error);
+            exchange.abandon(error.to_string());
             error
         })
     }

@@ -71,7 +71,24 @@ impl<'a> BlockReader<'a> {
         if layout == StorageLayout::Contiguous && data_bytes > file_bytes {
             return fault(format!("it is cut short: it has {file_bytes} bytes, and its data takes {data_bytes}"));
         }
-        Ok(Self { block, dataset, datatype, width: width as usize, file_bytes })
+        let reader = Self { block, dataset, datatype, width: width as usize, file_bytes };
+        reader.expect_written(&(rows.saturating_sub(1)..rows)).map(|()| reader)
+    }
+
+    /// Fails if a chunk with any of `rows` was never written.
+    fn expect_written(&self, rows: &Range<u64>) -> Result<()> {
+        let Some(&[height @ 1..=u64::MAX, breadth @ 1..=u64::MAX]) = self.dataset.chunk_dims().as_deref() else {
+            return Ok(());
+        };
+        let mut chunks = (rows.start / height..rows.end.div_ceil(height))
+            .flat_map(|row| (0..(self.width as u64).div_ceil(breadth)).map(move |column| [row, column]));
+        chunks.try_for_each(|chunk| guarded(&self.block.path, || self.dataset.read_chunk_raw_at(&chunk)).map(drop))
+    }
+
+    /// About how many times its size a slab takes beside its place in the result, while it is read.
+    pub(super) fn scratch_factor(&self) -> usize {
+        let is_plain = self.datatype.ieee_format().is_some() && self.dataset.element_size() == 4;
+        if is_plain && !self.dataset.is_chunked() { 0 } else { 3 }
     }
 
     pub(super) fn expect_floats(&self) -> Result<()> {
@@ -97,8 +114,12 @@ impl<'a> BlockReader<'a> {
         (0..rows.div_ceil(step)).map(move |slab| slab * step..(slab + 1).saturating_mul(step).min(rows))
     }
 
-    fn read_as_is<T: H5Type>(&self, rows: &Range<u64>, out: &mut [T]) -> Result<()> {
+    fn read_as_is<T: H5Type + bytemuck::Zeroable>(&self, rows: &Range<u64>, out: &mut [T]) -> Result<()> {
         let counts = [rows.end - rows.start, self.width as u64];
+        if self.dataset.is_chunked() {
+            // A chunk that was never written may leave its place as it is.
+            bytemuck::fill_zeroes(out);
+        }
         guarded(&self.block.path, || self.dataset.read_slice_into(out, &[rows.start, 0], &counts))
     }
 
@@ -108,7 +129,9 @@ impl<'a> BlockReader<'a> {
             (self.dataset.element_size(), ((rows.end - rows.start) as usize).saturating_mul(self.width));
         let mut buffer = Buffer::for_overwrite(count.saturating_mul(size.max(4)))
             .map_err(|cause| Error::file(&self.block.path, cause))?;
+        self.expect_written(rows)?;
         match size {
+            _ if self.expect_floats().is_ok() => self.read(rows, &mut buffer.elements_mut()[..count]),
             1 => self.read_as_is::<u8>(rows, &mut buffer[..count]),
             2 => self.read_as_is::<u16>(rows, &mut buffer.elements_mut()[..count]),
             4 => self.read_as_is::<u32>(rows, buffer.elements_mut()),

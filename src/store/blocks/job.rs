@@ -121,19 +121,41 @@ impl BlockSet {
     /// Shares out the missing blocks, and writes what `compute` gives for this rank's. Returns how many there were.
     ///
     /// This is a collective. Ranks meet after each block, so a failure stops all. Run again, it goes on where it stopped.
+    /// A damaged block is kept as `START-END.damaged`. If one `compute` can take longer than the group's
+    /// [deadline](Group::set_deadline), raise that.
     pub fn fill(&self, group: &Group, mut compute: impl FnMut(Range<u64>) -> anyhow::Result<Tensor>) -> Result<usize> {
         const WRITING: &str = "writing blocks";
-        let missing = self.missing(group)?;
+        let mut missing = self.missing(group)?;
         group.on_root(WRITING, || {
             let left = list_names(&self.folder)?
                 .into_iter()
                 .filter(|name| name.contains(".hdf5.") && atomic::is_temporary(name));
             left.map(|name| self.folder.join(name)).try_for_each(|path| std::fs::remove_file(&path).at("remove", &path))
         })?;
-        for round in missing.chunks(group.size()) {
-            let write = |rows: &Range<u64>| self.write(rows.clone(), &compute(rows.clone())?);
-            group.agree(WRITING, round.get(group.rank()).map_or(Ok(()), write))?;
+        // The last block is written before any other, so that an unfinished set always shows a gap.
+        let first = usize::from(missing.last().is_some_and(|rows| rows.end == self.rows));
+        missing.rotate_right(first);
+        for (number, round) in missing.chunks(group.size()).enumerate() {
+            let mut own =
+                round.get(group.rank()).map(|rows| compute(rows.clone()).map(|data| (rows, data))).transpose();
+            if number < first {
+                if group.rank() == 0 {
+                    own = own.and_then(|own| Ok(self.replace(own).map(|()| None)?));
+                }
+                own = Ok(group.agree(WRITING, own)?);
+            }
+            group.agree(WRITING, own.map_err(Error::from).and_then(|own| self.replace(own)))?;
         }
         Ok(missing.len())
+    }
+
+    /// What cannot be read here may yet be wanted, so it is set aside.
+    fn replace(&self, computed: Option<(&Range<u64>, Tensor)>) -> Result<()> {
+        let Some((rows, data)) = computed else { return Ok(()) };
+        let path = self.block(rows.clone()).path;
+        if path.exists() {
+            std::fs::rename(&path, path.with_extension("damaged")).at("set aside", &path)?;
+        }
+        self.write(rows.clone(), &data)
     }
 }

@@ -18,6 +18,19 @@ pub struct Block {
     pub rows: Range<u64>,
 }
 
+impl Block {
+    pub(super) fn at(path: PathBuf) -> Result<Self> {
+        let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(EXTENSION));
+        match stem
+            .and_then(|stem| stem.split_once('-'))
+            .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?))
+        {
+            Some(rows) if rows.start <= rows.end => Ok(Self { path, rows }),
+            _ => Err(Error::file(&path, "its name is not START-END.hdf5")),
+        }
+    }
+}
+
 /// `WORKDIR/index/TYPE/INDEX_STR`. No folder is created.
 pub fn index_dir(workdir: impl AsRef<Path>, index_type: &str, index_str: &str) -> Result<PathBuf> {
     let is_inside =
@@ -59,16 +72,8 @@ fn is_block_name(name: &str) -> bool {
 
 /// The blocks in `folder`, in the order of their rows. Any other `.hdf5` file is an error.
 pub fn list_blocks(folder: impl AsRef<Path>) -> Result<Vec<Block>> {
-    let block = |name: String| {
-        let path = folder.as_ref().join(&name);
-        let bounds = name.strip_suffix(EXTENSION).and_then(|stem| stem.split_once('-'));
-        match bounds.and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?)) {
-            Some(rows) if rows.start <= rows.end => Ok(Block { path, rows }),
-            _ => Err(Error::file(&path, "its name is not START-END.hdf5")),
-        }
-    };
     let names = list_names(folder.as_ref())?.into_iter().filter(|name| is_block_name(name));
-    let mut blocks = names.map(block).collect::<Result<Vec<_>>>()?;
+    let mut blocks = names.map(|name| Block::at(folder.as_ref().join(name))).collect::<Result<Vec<_>>>()?;
     blocks.sort_by(|a, b| (a.rows.start, a.rows.end, &a.path).cmp(&(b.rows.start, b.rows.end, &b.path)));
     Ok(blocks)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ndarray::Array2;
 
@@ -10,7 +10,7 @@ use super::hdf5::BlockReader;
 use super::layout::{Block, list_blocks, range_faults};
 use crate::comm::{Progress, own_cores};
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic::AtomicFile;
+use crate::format::atomic::{self, AtomicFile};
 use crate::format::npy;
 use crate::tensor::{Buffer, DType, byte_len, prefer_huge_pages};
 use crate::workers::try_each;
@@ -39,13 +39,24 @@ impl Default for MergeOptions {
 
 /// Merges the blocks in `folder`, which may hold floats of any type, in memory.
 pub fn merge(folder: impl AsRef<Path>, options: &MergeOptions) -> Result<Array2<f32>> {
-    let (progress, plan) = (Progress::default(), Merge::plan(folder.as_ref(), options, &Progress::default())?);
+    in_memory(&Merge::plan(folder.as_ref(), options, &Progress::default())?)
+}
+
+pub(crate) fn merge_some(paths: Vec<PathBuf>, load_fraction: f64) -> Result<Array2<f32>> {
+    let blocks = paths.into_iter().map(Block::at).collect::<Result<_>>()?;
+    in_memory(&Merge::of(blocks, &MergeOptions { load_fraction, ..Default::default() }, &Progress::default())?)
+}
+
+fn in_memory(plan: &Merge) -> Result<Array2<f32>> {
+    let progress = Progress::default();
     let refused = |()| Error::invalid(format!("there is no memory for {:?} floats; merge into a file", plan.shape));
     let mut all: Vec<f32> = bytemuck::allocation::try_zeroed_vec(plan.shape[0] * plan.shape[1]).map_err(refused)?;
     prefer_huge_pages(bytemuck::cast_slice_mut(&mut all));
     let mut rest = &mut all[..];
     let places = plan.slabs.iter().filter_map(|slab| Some((slab, rest.split_off_mut(..plan.len(slab))?)));
-    try_each(plan.threads, places, |reader, (slab, out)| plan.read(reader, slab, out, &progress))?;
+    try_each(plan.threads_within(48 << 20, plan.scratch_bytes), places, |reader, (slab, out)| {
+        plan.read(reader, slab, out, &progress)
+    })?;
     Array2::from_shape_vec(plan.shape, all).map_err(Error::invalid)
 }
 
@@ -72,6 +83,8 @@ pub(crate) struct Merge {
     slabs: Vec<Slab>,
     pub(crate) shape: [usize; 2],
     threads: usize,
+    /// The most that reading one slab takes beside the slab.
+    scratch_bytes: usize,
 }
 
 /// The block that a thread read last.
@@ -79,14 +92,21 @@ type Open<'a> = Option<(usize, BlockReader<'a>)>;
 
 impl Merge {
     pub(crate) fn plan(folder: &Path, options: &MergeOptions, progress: &Progress) -> Result<Self> {
+        let blocks = list_blocks(folder)?;
+        match range_faults(&blocks, options.rows, options.allow_gaps).into_iter().next() {
+            Some(fault) => Err(fault),
+            None if blocks.is_empty() => {
+                Err(Error::file(folder, "there is no block here (no file such as 0000-0100.hdf5)"))
+            }
+            None => Self::of(blocks, options, progress),
+        }
+    }
+
+    fn of(blocks: Vec<Block>, options: &MergeOptions, progress: &Progress) -> Result<Self> {
         if !(0.0..=1.0).contains(&options.load_fraction) {
             return Err(Error::mismatch("load_fraction", "0 to 1", options.load_fraction));
         }
-        let blocks = list_blocks(folder)?;
-        if let Some(fault) = range_faults(&blocks, options.rows, options.allow_gaps).into_iter().next() {
-            return Err(fault);
-        }
-        let (mut slabs, mut rows, mut width) = (Vec::new(), 0usize, options.width);
+        let (mut slabs, mut rows, mut width, mut scratch_bytes) = (Vec::new(), 0usize, options.width, 0);
         for (number, block) in blocks.iter().enumerate() {
             let reader = progress.advance(0).and(BlockReader::open(block))?;
             reader.expect_floats().and(reader.expect_width(*width.get_or_insert(reader.width)))?;
@@ -101,16 +121,27 @@ impl Merge {
                 place: rows + own.start as usize,
                 rows: own,
             }));
+            let slab_bytes = reader.slabs(taken).next().map_or(0, |slab| 4 * slab.end as usize * reader.width);
+            scratch_bytes = slab_bytes.saturating_mul(reader.scratch_factor()).max(scratch_bytes);
             rows += taken as usize;
         }
-        let Some(width) = width.filter(|_| !blocks.is_empty()) else {
-            return Err(Error::file(folder, "there is no block here (no file such as 0000-0100.hdf5)"));
-        };
-        Ok(Self { blocks, slabs, shape: [rows, width], threads: options.threads.unwrap_or_else(own_cores) })
+        let width = width.ok_or_else(|| Error::invalid("there are no blocks to merge"))?;
+        Ok(Self {
+            blocks,
+            slabs,
+            shape: [rows, width],
+            threads: options.threads.unwrap_or_else(own_cores),
+            scratch_bytes,
+        })
     }
 
     pub(crate) fn blocks(&self) -> usize {
         self.blocks.len()
+    }
+
+    /// So that memory does not grow with the cores.
+    fn threads_within(&self, budget: usize, each: usize) -> usize {
+        self.threads.min(budget / each.max(1)).max(1)
     }
 
     fn len(&self, slab: &Slab) -> usize {
@@ -129,16 +160,25 @@ impl Merge {
     }
 
     pub(crate) fn write(&self, path: &Path, progress: &Progress) -> Result<()> {
+        if path.is_dir() {
+            return Err(Error::file(path, "this is a folder; name the file to write"));
+        }
+        atomic::remove_leftovers(path)?;
         let (mut out, header) = (AtomicFile::create(path)?, npy::f32_header(self.shape));
         out.write(&header)?;
-        try_each(self.threads, self.slabs.iter().enumerate(), |reader, (number, slab)| {
-            let mut buffer = Buffer::for_overwrite(4 * self.len(slab))?;
-            self.read(reader, slab, buffer.elements_mut(), progress)?;
-            let offset = header.len() + 4 * slab.place * self.shape[1];
-            out.file().write_all_at(&buffer, offset as u64).at("write", path)?;
-            // One sync at the end of a terabyte would look like a stall.
-            if number % 256 == 255 { out.file().sync_data().at("write", path) } else { Ok(()) }
-        })?;
+        let slab_bytes = self.slabs.iter().map(|slab| 4 * self.len(slab)).max().unwrap_or(0);
+        try_each(
+            self.threads_within(128 << 20, self.scratch_bytes + slab_bytes),
+            self.slabs.iter().enumerate(),
+            |reader, (number, slab)| {
+                let mut buffer = Buffer::for_overwrite(4 * self.len(slab))?;
+                self.read(reader, slab, buffer.elements_mut(), progress)?;
+                let offset = header.len() + 4 * slab.place * self.shape[1];
+                out.file().write_all_at(&buffer, offset as u64).at("write", path)?;
+                // One sync at the end of a terabyte would look like a stall.
+                if number % 256 == 255 { out.file().sync_data().at("write", path) } else { Ok(()) }
+            },
+        )?;
         out.commit_durably()
     }
 }

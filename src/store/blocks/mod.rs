@@ -9,5 +9,5 @@ pub(crate) use self::hdf5::BlockReader;
 pub use self::job::BlockSet;
 pub(crate) use self::layout::range_faults;
 pub use self::layout::{Block, added_codes_dir, block_groups, block_ranges, index_dir, list_blocks, training_data_dir};
-pub(crate) use self::merge::Merge;
+pub(crate) use self::merge::{Merge, merge_some};
 pub use self::merge::{MergeOptions, merge, merge_to_npy};

@@ -75,12 +75,12 @@ impl RecordFile {
         };
         if let Some(damage) = damage.as_ref().filter(|_| writable) {
             // With no side file the schema may be the wrong one, and what looks torn may be whole.
-            if side.is_none() {
+            let Some(side) = &side else {
                 let advice = format!("if the schema is right, cut the file to {} bytes", len - torn);
                 return Err(Error::file(path, format!("{damage}; {advice}")));
-            }
+            };
             file.set_len(len - torn).at("repair", path)?;
-            SideFile::write(path, &schema, 0)?;
+            SideFile::write(path, &schema, side.records.min(records))?;
         }
         let (path, handle) = (std::path::absolute(path).at("open", path)?, Handle::Open(Arc::new(file)));
         Ok((Self { path, handle, start: 0, records, record_bytes, writable, damage }, schema))
@@ -96,6 +96,14 @@ impl RecordFile {
                 }
                 Ok(Arc::new(file))
             }
+        }
+    }
+
+    /// Fails if the file has lost its name, since what is written to it would be lost too.
+    pub(super) fn linked_len(&self) -> Result<u64> {
+        match self.file()?.metadata().at("write", &self.path)? {
+            file if file.nlink() > 0 => Ok(file.len()),
+            _ => Err(Error::file(&self.path, "it has been removed or replaced; give each rank a file of its own")),
         }
     }
 
@@ -115,7 +123,7 @@ impl RecordFile {
             true => Ok(()),
             false => Err(Error::file(&self.path, "something else writes to it; give each rank a file of its own")),
         };
-        is_ours(file.metadata().map(|file| file.len()), end)?;
+        is_ours(Ok(self.linked_len()?), end)?;
         if let Err(cause) = write_all(&file, parts) {
             // A part of a record would misplace every later one.
             let _ = file.set_len(end);

@@ -69,7 +69,8 @@ struct Offer {
 /// Gives `destination` the records that every rank's store has now. The other ranks get `None`, and all stores stay usable.
 ///
 /// Stores in memory are copied. A file is read in place if `destination` sees that same file, and is otherwise sent
-/// to a nameless file beside the destination's own. Gathered files are for reading only.
+/// to a nameless file beside the destination's own. Gathered files are for reading only, and no rank may remove or
+/// replace its own until `destination` is done with them.
 pub fn storage_gather(store: &RecordStore, group: &Group, destination: usize) -> Result<Option<RankStores>> {
     group.expect_same("the destination", destination)?;
     group.check_root(destination)?;

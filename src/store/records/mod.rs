@@ -88,6 +88,10 @@ impl RecordStore {
         self.backing.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn path(&self) -> Option<std::path::PathBuf> {
+        if let Backing::File(file) = &*self.backing() { Some(file.path.clone()) } else { None }
+    }
+
     /// The fields of its records.
     pub fn schema(&self) -> &Schema {
         &self.schema
@@ -141,6 +145,7 @@ impl RecordStore {
     pub fn sync(&self) -> Result<()> {
         match &*self.backing() {
             Backing::File(file) if file.writable => {
+                file.linked_len()?;
                 file.file()?.sync_data().at("sync", &file.path)?;
                 SideFile::write(&file.path, &self.schema, file.records)
             }

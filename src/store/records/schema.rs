@@ -66,7 +66,7 @@ impl Schema {
     }
 
     /// Checks a whole record, and returns its fields' bytes in order.
-    pub(super) fn encode<'a>(
+    pub(crate) fn encode<'a>(
         &self,
         record: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorRef<'a>>)>,
     ) -> Result<Vec<&'a [u8]>> {
@@ -91,7 +91,7 @@ impl Schema {
         parts.into_iter().zip(&self.fields).map(|(part, field)| part.ok_or_else(|| lacks(field))).collect()
     }
 
-    pub(super) fn decode(&self, mut record: Bytes) -> Result<Record> {
+    pub(crate) fn decode(&self, mut record: Bytes) -> Result<Record> {
         let tensor = |field: &Field| {
             Ok((
                 field.name.clone(),

@@ -1,0 +1,119 @@
+"""SeamlessM4T's configuration classes. The fields are a recipe's keys."""
+
+import dataclasses
+import difflib
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from rankwise import _native
+from rankwise.errors import InvalidArgumentError
+
+_C = TypeVar("_C", bound="Config")
+_Path = str | os.PathLike[str]
+_MODEL = "seamlessM4T_large"
+
+
+@dataclass
+class Config:
+    def serialize(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def deserialize(cls: type[_C], asdict: dict[str, Any]) -> _C:
+        """An absent key means what it means in a recipe."""
+        empty = json.loads(_native.empty_recipe())
+        names = {own.name for own in dataclasses.fields(cls)}
+        absent = next(keys for keys in (empty, *empty.values()) if isinstance(keys, dict) and keys.keys() == names)
+        return cls()._updated(absent)._updated(asdict)
+
+    def _updated(self: _C, keys: dict[str, Any]) -> _C:
+        """A dict for a section changes just those of its keys."""
+        known = {own.name for own in dataclasses.fields(self)}
+        if unknown := sorted(keys.keys() - known):
+            nearest = difflib.get_close_matches(unknown[0], known, 1, 0)[0]
+            raise InvalidArgumentError(f"unknown key {unknown[0]!r}; the nearest known one is {nearest!r}")
+        changed = dict(keys)
+        for name, value in keys.items():
+            if isinstance(section := getattr(self, name), Config) and (value is None or isinstance(value, dict)):
+                changed[name] = section._updated(value or {})
+        return dataclasses.replace(self, **changed)
+
+
+@dataclass
+class TextTokenizationConfig(Config):
+    from_model: str | None = _MODEL
+    spm_path: _Path | None = None
+    langtoks: list[str] | None = None
+    model_dir: _Path | None = None
+
+
+@dataclass
+class UnitTokenizationConfig(Config):
+    from_model: str | None = _MODEL
+    num_units: int | None = None
+    langtoks: list[str] | None = None
+
+
+@dataclass
+class AudioProcessingConfig(Config):
+    audio_root_dir: _Path = "/"
+    fbanks_standardize_audio: bool = True
+    fbanks_num_mel_bins: int = 80
+    fbanks_waveform_scale: float = 2**15
+    sample_rate: int = 16_000
+    channels: str = "mean"
+
+
+@dataclass
+class DataLoadingConfig(Config):
+    manifest_list_path: _Path | None = None
+    manifest_list: str | None = None
+    manifest_path_prefix: _Path | None = None
+    audio: AudioProcessingConfig = field(default_factory=AudioProcessingConfig)
+    text_tokenization: TextTokenizationConfig = field(default_factory=TextTokenizationConfig)
+    unit_tokenization: UnitTokenizationConfig = field(default_factory=UnitTokenizationConfig)
+    unit_tokenizer_name: str | None = _MODEL
+    prepend_tgt_lang_tag: bool | None = True
+    fbank_feats_pad_idx: float = 0
+    max_tgt_text_tokens_per_batch: int | None = 1000
+    fixed_batch_size: int | None = None
+    max_seconds_per_input_audio: float | None = 15
+    max_tgt_text_tokens_per_sample: int | None = 300
+    max_units_per_sample: int | None = 1500
+    num_threads: int | None = None
+    shuffle_window: int | None = 1000
+    prefech_batches: int | None = 10
+    max_frames_per_batch: int | None = None
+    seed: int = 0
+    mix: str = "round_robin"
+    mix_weights: list[float] | None = None
+    mix_temperature: float | None = None
+    batch_ranks: int | None = None
+    micro_batches: int = 1
+    on_bad_row: str = "skip"
+    max_bad_fraction: float = 0.01
+    index_dir: _Path | None = None
+    cache_dir: _Path | None = None
+
+    @classmethod
+    def from_recipe(cls, path: _Path, section: str = "train_data", **keys: Any) -> "DataLoadingConfig":
+        """A section of a YAML recipe, with `keys` changed. Paths among those are relative to the working folder."""
+        return cls()._updated(json.loads(_native.read_recipe(path, section)))._updated(keys)
+
+
+def to_json(config: object) -> str:
+    """It takes SeamlessM4T's own configuration objects too."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return value.tolist() if hasattr(value, "tolist") else vars(value)
+
+    try:
+        return json.dumps(config, default=plain, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"the configuration cannot be used (a limit is turned off with None): {error}"
+        ) from None

@@ -1,0 +1,45 @@
+"""An object as the inert data that a pickle holds of it."""
+
+import copyreg
+import sys
+import types
+from typing import Any
+
+import torch
+
+from rankwise.errors import InvalidArgumentError
+
+# The module, name and construction; then the arguments, state, items and entries.
+Description = tuple[str, str, str, Any, Any, Any, list[tuple[Any, Any]]]
+
+
+def integer_bytes(number: int) -> bytes:
+    return number.to_bytes(number.bit_length() // 8 + 1, "little", signed=True)
+
+
+def integer_from(data: bytes) -> int:
+    return int.from_bytes(data, "little", signed=True)
+
+
+def _name_of(thing: Any) -> tuple[str, str]:
+    module, name = thing.__module__, thing.__qualname__
+    if getattr(sys.modules.get(module), name, None) is not thing and not hasattr(thing, "_rankwise_stand_in"):
+        raise InvalidArgumentError(f"cannot save {module}.{name}, which is not at the top level of its module")
+    return module, name
+
+
+def describe(value: Any) -> Description | torch.Tensor:
+    if isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter):
+        return value
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+        return *_name_of(value), "Reference", (), None, (), []
+    if isinstance(value, torch.dtype):
+        return "torch", str(value).removeprefix("torch."), "Reference", (), None, (), []
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reducer(value) if reducer else value.__reduce_ex__(2)
+    if isinstance(reduced, str) or reduced[0] is copyreg.__newobj_ex__:  # type: ignore[attr-defined]
+        raise InvalidArgumentError(f"cannot save a {type(value).__name__}")
+    maker, args, state, items, entries = (reduced + (None, None, None))[:5]
+    if maker is copyreg.__newobj__:  # type: ignore[attr-defined]
+        return *_name_of(args[0]), "New", args[1:], state, items or (), list(entries or ())
+    return *_name_of(maker), "Call", args, state, items or (), list(entries or ())

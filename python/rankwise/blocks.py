@@ -1,0 +1,105 @@
+"""Retro's index helpers, with arguments in place of its global settings."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwise import _group, _native
+
+_Path = str | os.PathLike[str]
+
+
+def get_index_dir(workdir: _Path, index_type: str, index_str: str) -> str:
+    """`workdir/index/index_type/index_str`. No folder is created."""
+    return str(_native.index_dir(workdir, index_type, index_str))
+
+
+def num_samples_to_block_ranges(num_samples: int, block_size: int) -> list[tuple[int, int]]:
+    """Each block's start and end."""
+    return _native.block_ranges(num_samples, block_size)
+
+
+def _paths(folder: str) -> list[str]:
+    return [str(path) for group in _native.list_blocks(folder, 0) for path, _ in group]
+
+
+def get_training_data_dir(index_dir: _Path) -> str:
+    return os.path.join(index_dir, "train_tmp")
+
+
+def get_training_data_paths(index_dir: _Path) -> list[str]:
+    """In the order of their rows."""
+    return _paths(get_training_data_dir(index_dir))
+
+
+def get_added_codes_dir(index_dir: _Path) -> str:
+    return os.path.join(index_dir, "add_tmp")
+
+
+def get_added_code_paths(index_dir: _Path) -> list[str]:
+    """In the order of their rows."""
+    return _paths(get_added_codes_dir(index_dir))
+
+
+def get_training_data_group_infos(index_dir: _Path, train_block_size: int) -> list[dict[str, Any]]:
+    """The `paths` and `size` of runs of blocks, each of which ends once it has `train_block_size` rows."""
+    groups = _native.list_blocks(get_training_data_dir(index_dir), train_block_size)
+    return [{"paths": [str(path) for path, _ in group], "size": sum(rows for _, rows in group)} for group in groups]
+
+
+def load_training_block(path: _Path, load_fraction: float) -> NDArray[np.float32]:
+    """That share of a block's rows, from its start."""
+    return np.asarray(_native.merge_blocks([path], load_fraction))
+
+
+def load_training_group(executor: object, group_info: Mapping[str, Any], load_fraction: float) -> NDArray[np.float32]:
+    """The same for a group's blocks. They are read in parallel with no need of `executor`."""
+    return np.asarray(_native.merge_blocks(group_info["paths"], load_fraction))
+
+
+def get_training_data_merged(
+    index_dir: _Path, load_fraction: float = 1.0, *, rows: int | None = None, width: int | None = None
+) -> NDArray[np.float32]:
+    """`merge` of the index's training blocks."""
+    return merge(get_training_data_dir(index_dir), load_fraction, rows=rows, width=width)
+
+
+def merge(
+    folder: _Path,
+    load_fraction: float = 1.0,
+    *,
+    rows: int | None = None,
+    width: int | None = None,
+    allow_gaps: bool = False,
+) -> NDArray[np.float32]:
+    """All blocks in `folder` as one array. Without `rows`, nothing shows that Retro's last blocks are missing."""
+    return np.asarray(_native.merge(folder, (load_fraction, rows, width, allow_gaps)))
+
+
+def merge_to_npy(
+    folder: _Path,
+    out: _Path,
+    load_fraction: float = 1.0,
+    *,
+    rows: int | None = None,
+    width: int | None = None,
+    allow_gaps: bool = False,
+) -> tuple[int, int]:
+    """`merge` into a `.npy` file, in little memory. Returns the shape."""
+    return _native.merge_to_npy(folder, out, (load_fraction, rows, width, allow_gaps))
+
+
+def fill(folder: _Path, rows: int, width: int, block_size: int, compute: Callable[[int, int], Any]) -> int:
+    """Writes the blocks that are missing or damaged, and returns how many there were. All ranks call it.
+
+    `compute(start, end)` gives a tensor or an array of those rows.
+    """
+    import torch
+
+    def as_tensor(start: int, end: int) -> torch.Tensor:
+        return torch.as_tensor(compute(start, end))
+
+    return _native.fill_blocks(folder, rows, width, block_size, as_tensor, _group.current())

@@ -1,0 +1,176 @@
+"""AudioCraft's caches, on its own files."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rankwise import _group, _native, _rebuild
+from rankwise.errors import FileAccessError, InvalidArgumentError
+
+logger = logging.getLogger(__name__)
+
+
+def get_full_embed(full_embed: torch.Tensor, x: Any, idx: int, device: str | torch.device) -> torch.Tensor:
+    """An `extract_embed_fn` that takes the whole embedding."""
+    return full_embed.to(device)
+
+
+def _key(path: object) -> bytes:
+    if path is None:
+        raise InvalidArgumentError("an item has no path, which its embedding is known by")
+    return str(path).encode(errors="surrogateescape")
+
+
+class EmbeddingCache:
+    """Embeddings of whole files, computed once and kept on disk.
+
+    `compute_embed_fn(path, x, idx)` makes one, and `extract_embed_fn(full_embed, x, idx)` takes an item's chunk.
+    Up to `memory_bytes` of them stay in memory. Those with a `version` are kept apart from all others.
+    """
+
+    def __init__(
+        self,
+        cache_path: str | Path,
+        device: str | torch.device,
+        compute_embed_fn: Callable[[Any, Any, int], torch.Tensor],
+        extract_embed_fn: Callable[[torch.Tensor, Any, int], torch.Tensor] | None = None,
+        *,
+        memory_bytes: int = 1 << 30,
+        version: str | None = None,
+    ) -> None:
+        self.cache_path, self.device = Path(cache_path), device
+        self._compute_embed_fn, self._extract_embed_fn = compute_embed_fn, extract_embed_fn
+        self.cache_path.mkdir(exist_ok=True, parents=True)
+        self._settings = self.cache_path, memory_bytes, version
+        self._core = _native.Embeddings(*self._settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_core"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _core=_native.Embeddings(*state["_settings"]))
+
+    def populate_embed_cache(self, paths: Sequence[Path | str], x: Any) -> None:
+        """Reads the batch's embeddings in parallel, ahead of `get_embed_from_cache`."""
+        self._core.populate([_key(path) for path in paths])
+
+    def get_embed_from_cache(self, paths: Sequence[Path | str], x: Any) -> torch.Tensor:
+        """Stacks each item's chunk. An embedding that is neither in memory nor on disk is computed and saved."""
+        keys, chunks = [_key(path) for path in paths], []
+        computed: dict[bytes, torch.Tensor] = {}
+        for idx, (path, key, whole) in enumerate(zip(paths, keys, self._core.get(keys), strict=True)):
+            if whole is None and key not in computed:
+                computed[key] = self._compute(path, x, idx)
+            whole = computed[key].clone() if whole is None else whole
+            chunks.append(
+                self._extract_embed_fn(whole.to(self.device), x, idx)
+                if self._extract_embed_fn
+                else whole.to(self.device)
+            )
+        return torch.stack(chunks)
+
+    def _compute(self, path: Path | str, x: Any, idx: int) -> torch.Tensor:
+        whole = self._compute_embed_fn(path, x, idx)
+        try:
+            self._core.insert(_key(path), whole)
+        except FileAccessError as error:
+            logger.warning("an embedding is not saved: %s", error)
+        return whole
+
+
+class CachedBatchWriter:
+    """Writes each step's items, from all ranks, into one file. Every rank calls each method."""
+
+    def __init__(self, cache_folder: str | Path) -> None:
+        self.cache_folder = cache_folder
+        self._core: _native.BatchWriter | None = None
+
+    def _writer(self) -> _native.BatchWriter:
+        # Not before it is used, since the ranks may connect after it is made.
+        self._core = self._core or _native.BatchWriter(self.cache_folder, _group.current())
+        return self._core
+
+    def start_epoch(self, epoch: int) -> None:
+        """Finishes the epoch in progress. The new one's old files stay until its first `save`."""
+        self._writer().start_epoch(epoch)
+
+    def save(self, *content: Any) -> None:
+        """Writes one step. Each argument is a tensor or a sequence, with an entry for each of this rank's items."""
+        self._writer().save(content)
+
+    def finish(self) -> None:
+        """Puts the epoch on disk and marks it finished, so that a lost file is noticed."""
+        self._writer().finish()
+
+
+class CachedBatch(list[Any]):
+    """What was given to `save`, for this rank's items: stacked tensors, and tuples of anything else."""
+
+    step: int = 0
+    #: A short last file had no item for this rank, which got a copy of the first.
+    is_filler: bool = False
+
+
+class CachedBatchLoader:
+    """Replays a cache on any rank count.
+
+    Each rank gets `batch_size` items of each file, or with None an even share of it. Given `rank` and `world_size`, it
+    needs no group.
+    """
+
+    def __init__(
+        self,
+        cache_folder: str | Path,
+        batch_size: int | None,
+        num_workers: int = 10,
+        min_length: int = 1,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise InvalidArgumentError("give both rank and world_size, or neither")
+        self.cache_folder, self.batch_size = cache_folder, batch_size
+        self.num_workers, self.min_length = num_workers, min_length
+        self.sampler = None  # trainers look for one, as on a DataLoader
+        self._place = None if rank is None or world_size is None else (rank, world_size)
+        self._current_epoch: int | None = None
+        self._first_step = 0
+        self._agreed: _native.BatchLoader | None = None
+
+    def _open(self, epoch: int, group: _native.Group | None = None) -> _native.BatchLoader:
+        group = group or _native.Group(*self._place or _group.place(), "")
+        threads = max(self.num_workers, 1)
+        return _native.BatchLoader(self.cache_folder, group, epoch, self.batch_size, threads, self.min_length)
+
+    def start_epoch(self, epoch: int, *, step: int = 0) -> None:
+        """Picks the epoch, and the step to resume at. In a group all ranks call it, and agree on the epoch's length."""
+        self._current_epoch, self._first_step, self._agreed = epoch, step, None
+        if self._place is None and (group := _group.current()).size > 1:
+            self._agreed = self._open(epoch, group)
+
+    def __len__(self) -> int:
+        """The epoch's steps; before `start_epoch`, those of the first epoch that there is."""
+        epoch = _native.first_epoch(self.cache_folder) if self._current_epoch is None else self._current_epoch
+        if epoch is None:
+            os.listdir(self.cache_folder)  # raises if there is no such folder
+            return 0
+        return (self._agreed or self._open(epoch)).steps()
+
+    def __iter__(self) -> Iterator[CachedBatch]:
+        if self._current_epoch is None:
+            raise InvalidArgumentError("call start_epoch first")
+        source = self._agreed or self._open(self._current_epoch)
+        return _batches(source, self._first_step, f"{self.cache_folder}, epoch {self._current_epoch},")
+
+
+def _batches(source: _native.BatchLoader, first_step: int, name: str) -> Iterator[CachedBatch]:
+    batches = source.iterate(first_step, _rebuild.resolver(name))
+    while found := batches.next():
+        batch = CachedBatch(found[0])
+        batch.step, batch.is_filler = found[1:]
+        yield batch

@@ -1,0 +1,165 @@
+"""flashy's `distrib`, whose collectives fail on all ranks together and never hang."""
+
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler, Subset
+
+from rankwise import _gradients, _group, _native, _rendezvous
+from rankwise.errors import InvalidArgumentError
+
+T = TypeVar("T")
+_Named = list[tuple[str, torch.Tensor]]
+
+
+def init(backend: str = "nccl") -> None:
+    """Starts torch.distributed under torchrun, mpirun or srun, and picks this rank's GPU. With no GPU it uses gloo."""
+    launch = _native.launch()
+    if launch is None or dist.is_initialized():
+        return
+    launcher, own_rank, size, local_rank = launch
+    if backend == "nccl" and torch.cuda.is_available():
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    elif backend == "nccl":
+        backend = "gloo"
+    # torch's own collectives get the deadline too, but time enough for slow imports.
+    timeout = timedelta(seconds=max(_native.default_deadline() or 20 * 86_400, 120))
+    store = None if launcher == "torchrun" else _rendezvous.store(launcher, own_rank, size, timeout)
+    dist.init_process_group(backend, store=store, rank=own_rank, world_size=size, timeout=timeout)
+    _group.current()
+
+
+def rank() -> int:
+    """This process's rank: torch.distributed's, or else the launcher's."""
+    return _group.place()[0]
+
+
+def world_size() -> int:
+    """The number of ranks."""
+    return _group.place()[1]
+
+
+def is_rank_zero() -> bool:
+    return rank() == 0
+
+
+def is_distributed() -> bool:
+    return world_size() > 1
+
+
+def barrier() -> None:
+    """Returns when every rank has called it."""
+    _group.current().barrier()
+
+
+def broadcast_object(obj: T = None, src: int = 0, device: object = None) -> T:  # type: ignore[assignment]
+    """Gives every rank `src`'s object. It travels between hosts, so `device` is not used."""
+    group = _group.current()
+    if group.size == 1 and src == 0:
+        return obj
+    pickled = group.broadcast(lambda: pickle.dumps(obj, pickle.HIGHEST_PROTOCOL), src)
+    return group.agree("broadcast_object", lambda: obj if group.rank == src else pickle.loads(pickled))
+
+
+def _broadcast(tensors: _Named, src: int) -> None:
+    group = _group.current()
+    if group.size > 1:
+        compact = group.agree(
+            "broadcast_tensors", lambda: [tensor.detach().cpu().contiguous() for _, tensor in tensors]
+        )
+        group.broadcast_tensors([(name, own) for (name, _), own in zip(tensors, compact, strict=True)], src)
+        for (_, tensor), own in zip(tensors, compact, strict=True):
+            if own.data_ptr() != tensor.data_ptr():
+                tensor.detach().copy_(own)
+
+
+def broadcast_model(model: torch.nn.Module, src: int = 0) -> None:
+    """Gives every rank `src`'s parameters and buffers, the integer ones too."""
+    _broadcast(list(itertools.chain(model.named_parameters(), model.named_buffers())), src)
+
+
+def average_metrics(metrics: Mapping[str, Any], count: float = 1.0) -> dict[str, float]:
+    """Each metric's mean over the ranks that have it, weighted by `count`. Metrics are matched by name."""
+    group = _group.current()
+    if group.size == 1:
+        return metrics  # type: ignore[return-value]
+    own = group.agree("average_metrics", lambda: [(name, float(value)) for name, value in metrics.items()])
+    means = group.average_metrics(own, float(count))
+    return {name: means[name] for name in metrics} | means
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _compact(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        raise InvalidArgumentError(f"{name!r} is sparse, and only dense tensors are averaged")
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+@torch.no_grad()
+def sync_gradients(params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], weight: float | None = None) -> None:
+    """Replaces each gradient with its mean over the ranks. With named parameters, errors name them.
+
+    `weight` is the rows or tokens that this rank's loss is a mean of; with it, any rank count computes what one rank
+    would. A gradient that is None counts as zeros, and stays None if it is on all ranks.
+    """
+    group = _group.current()
+    if group.size == 1:
+        return
+    named = [entry if isinstance(entry, tuple) else (f"number {place}", entry) for place, entry in enumerate(params)]
+    named = [(name, param) for name, param in named if param.requires_grad or param.grad is not None]
+
+    def room(name: str, param: torch.Tensor) -> torch.Tensor:
+        return param.new_empty(param.shape) if param.grad is None else _compact(name, param.grad)
+
+    rooms = group.agree("averaging gradients", lambda: [room(*entry) for entry in named])
+    entries = [(name, _real(own), param.grad is not None) for (name, param), own in zip(named, rooms, strict=True)]
+    found = _gradients.average(group, "gradients", entries, 1.0 if weight is None else float(weight))
+    for (_, param), own, is_anywhere in zip(named, rooms, found, strict=True):
+        if not is_anywhere:
+            param.grad = None
+        elif param.grad is None:
+            param.grad = own if param.is_contiguous() else torch.empty_like(param).copy_(own)
+        elif own.data_ptr() != param.grad.data_ptr():
+            param.grad.copy_(own)
+
+
+@torch.no_grad()
+def sync_model(
+    model: torch.nn.Module, sync_buffers: bool = True, average_buffers: bool = True, *, weight: float | None = None
+) -> None:
+    """Averages the gradients, and then the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
+    group = _group.current()
+    sync_gradients(model.named_parameters(), weight)
+    if group.size == 1 or not sync_buffers:
+        return
+    buffers = dict(model.named_buffers())
+    averaged = {
+        name: _compact(name, buffer)
+        for name, buffer in buffers.items()
+        if average_buffers and (buffer.is_floating_point() or buffer.is_complex())
+    }
+    _gradients.average(group, "buffers", [(name, _real(own), True) for name, own in averaged.items()], 1.0)
+    for name, own in averaged.items():
+        if own.data_ptr() != buffers[name].data_ptr():
+            buffers[name].copy_(own)
+    _broadcast([entry for entry in buffers.items() if entry[0] not in averaged], 0)
+
+
+def loader(
+    dataset: Any, *args: Any, shuffle: bool = False, klass: Callable[..., Any] = DataLoader, **kwargs: Any
+) -> Any:
+    """This rank's share of `dataset`. Shuffled shares are padded to one length; the others hold each row once."""
+    own_rank, size = _group.place()
+    if size == 1:
+        return klass(dataset, *args, shuffle=shuffle, **kwargs)
+    if shuffle:
+        return klass(dataset, *args, sampler=DistributedSampler(dataset, size, own_rank), **kwargs)
+    return klass(Subset(dataset, list(range(own_rank, len(dataset), size))), *args, shuffle=False, **kwargs)

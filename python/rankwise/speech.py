@@ -1,0 +1,191 @@
+"""SeamlessM4T's `UnityDataLoader`, on its recipes and manifests."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rankwise import _group, _native
+from rankwise._config import (
+    AudioProcessingConfig,
+    Config,
+    DataLoadingConfig,
+    TextTokenizationConfig,
+    UnitTokenizationConfig,
+    to_json,
+)
+from rankwise.errors import InvalidArgumentError
+
+__all__ = [
+    "AudioProcessingConfig",
+    "Config",
+    "DataLoadingConfig",
+    "MultimodalSeqsBatch",
+    "SeqsBatch",
+    "TextTokenizationConfig",
+    "Tokenizer",
+    "UnitTokenizationConfig",
+    "UnityDataLoader",
+    "VocabularyInfo",
+]
+
+logger = logging.getLogger(__name__)
+
+
+class SeqsBatch(NamedTuple):
+    src_tokens: Tensor | None
+    src_lengths: Tensor | None
+    target_tokens: Tensor
+    prev_output_tokens: Tensor
+    target_lengths: Tensor
+    prefix_tokens: Tensor | None
+
+
+class _Halves(NamedTuple):
+    speech_to_text: SeqsBatch
+    text_to_units: SeqsBatch | None
+
+
+class MultimodalSeqsBatch(_Halves):
+    """It unpacks into its two halves. The second is None where the recipe has no units."""
+
+    #: Each row's `id` cell, or else its `manifest:line`.
+    row_ids: list[str]
+    #: True for a row that is here only because this rank had none. Leave it out of losses and metrics.
+    is_filler: Tensor
+    step: int
+    micro_batch: int
+
+    def _replace(self, **halves: Any) -> "MultimodalSeqsBatch":
+        replaced = MultimodalSeqsBatch(*super()._replace(**halves))
+        vars(replaced).update(vars(self))
+        return replaced
+
+
+@dataclass(frozen=True)
+class VocabularyInfo:
+    size: int
+    unk_idx: int
+    bos_idx: int | None
+    eos_idx: int
+    pad_idx: int
+
+
+class Tokenizer:
+    """What a trainer asks of a tokenizer: its special ids, and its languages."""
+
+    def __init__(self, vocabulary: dict[str, Any]) -> None:
+        self._ids: dict[str, int] = dict(vocabulary.pop("langs"))
+        self.langs, self.vocab_info = list(self._ids), VocabularyInfo(**vocabulary)
+
+    def lang_to_index(self, lang: str) -> int:
+        if lang not in self._ids:
+            raise InvalidArgumentError(f"there is no language {lang!r}")
+        return self._ids[lang]
+
+    def _prefixes(self) -> dict[str, list[int]]:
+        return {lang: [self.vocab_info.eos_idx, index] for lang, index in self._ids.items()}
+
+
+class UnityDataLoader:
+    """This rank's slice of each step. Every rank gets the same number of batches, with no communication."""
+
+    CPU_DEVICE = torch.device("cpu")
+    MANIFEST_EXT = ".tsv"
+    MANIFEST_COLUMN_SEP = "\t"
+    AUDIO_COLUMN_NAME = "audio"
+    TARGET_TEXT_COLUMN = "raw_tgt_text"
+    TARGET_UNITS_COLUMN = "tgt_text"
+    TARGET_LANG_COLUMN = "tgt_lang"
+    ROOT_COLUMN = "_"
+    BATCH_WIDTH_STEP = 8
+
+    def __init__(
+        self,
+        config: DataLoadingConfig,
+        rank: int = 0,
+        world_size: int = 1,
+        target_device: torch.device = CPU_DEVICE,
+        float_dtype: torch.dtype = torch.float16,
+    ) -> None:
+        self.config, self.rank, self.world_size = config, rank, world_size
+        self.target_device, self.float_dtype = target_device, float_dtype
+        if not 0 <= rank < world_size:
+            raise InvalidArgumentError(f"there is no rank {rank} among {world_size}")
+        if world_size == 1 and _group.place()[1] > 1:
+            logger.warning("this process is one of several ranks, and its loader gives all the data; pass it its rank")
+        self._core = _native.SpeechLoader(to_json(config), _native.Group(rank, world_size, ""), float_dtype)
+        text, units = json.loads(self._core.vocabularies())
+        self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
+        self.text_tokenizer, self.unit_tokenizer = Tokenizer(text), Tokenizer(units) if units else None
+        self.text_prefix_tokens = self.text_tokenizer._prefixes()
+        self.unit_prefix_tokens = self.unit_tokenizer._prefixes() if self.unit_tokenizer else {}
+
+    @property
+    def tgt_text_batch_shapes(self) -> list[tuple[int, int]]:
+        """The rows and the width of each bucket of a token budget."""
+        config, step = self.config, self.BATCH_WIDTH_STEP
+        budget, longest = config.max_tgt_text_tokens_per_batch, config.max_tgt_text_tokens_per_sample
+        if config.fixed_batch_size or getattr(config, "max_frames_per_batch", None) or not budget or not longest:
+            return []
+        return [(max(budget // width, 1), width) for width in range(step, longest + step, step)]
+
+    def spm_encoder(self, text: str) -> Tensor:
+        """The ids of `text`, and then eos."""
+        return torch.tensor(self._core.encode_text(text), device="cpu")
+
+    def iterate_batches(self) -> Iterator[MultimodalSeqsBatch]:
+        """The batches from the cursor to the end of the epoch. Dropping it stops the threads, and loses no batch."""
+        device = torch.device(self.target_device)
+
+        def send(tensor: Any) -> Any:
+            if tensor is None or device.type == "cpu":
+                return tensor
+            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+        try:
+            while found := self._core.next():
+                speech, units, row_ids, is_filler, step, micro_batch = found
+                batch = MultimodalSeqsBatch(
+                    SeqsBatch(*map(send, speech)), SeqsBatch(*map(send, units)) if units else None
+                )
+                batch.row_ids, batch.is_filler, batch.step, batch.micro_batch = (
+                    row_ids,
+                    send(is_filler),
+                    step,
+                    micro_batch,
+                )
+                yield batch
+        finally:
+            self._core.stop_threads()
+
+    def reset(self) -> None:
+        """Starts the next epoch if any batch of this one was taken."""
+        self._core.reset()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of `epoch`, from 1; but keeps the step of an epoch that has just been restored."""
+        self._core.set_epoch(epoch)
+
+    @property
+    def epoch(self) -> int:
+        return self._core.epoch()
+
+    def steps(self) -> int:
+        """Counts this epoch's steps."""
+        return self._core.steps()
+
+    def row_counts(self) -> dict[str, int]:
+        """The rows that are kept, and those that are not by reason."""
+        return dict(json.loads(self._core.row_counts()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The cursor, as plain JSON. It is the same on every rank, and holds on any rank count."""
+        return dict(json.loads(self._core.state()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._core.restore(json.dumps(dict(state)))

@@ -1,0 +1,101 @@
+//! Calling the core: with the GIL released, Ctrl-C heard, its warnings logged, and its errors as exceptions.
+
+use std::cell::RefCell;
+use std::sync::Mutex;
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use rankwise::Error;
+
+/// Only threads that Python called may call Python, so other threads' warnings wait here.
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// What Python raised during this thread's call, which wins over the core's own account of it.
+    static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn collect_warnings() {
+    // Never waited for, since a forked child may inherit it locked.
+    rankwise::binding::send_warnings_to(|message| match WARNINGS.try_lock() {
+        Ok(mut warnings) => warnings.push(message),
+        Err(_) => eprintln!("rankwise: warning: {message}"),
+    });
+}
+
+fn log_warnings(py: Python) -> PyResult<()> {
+    let warnings = WARNINGS.try_lock().map(|mut warnings| std::mem::take(&mut *warnings)).unwrap_or_default();
+    for message in warnings {
+        py.import("logging")?.call_method1("getLogger", ("rankwise",))?.call_method1("warning", ("%s", message))?;
+    }
+    Ok(())
+}
+
+fn should_stop() -> bool {
+    let heard = Python::try_attach(|py| log_warnings(py).and_then(|()| py.check_signals()));
+    heard.and_then(Result::err).map(keep).is_some()
+}
+
+/// Keeps an exception for the end of the call, and gives the core an error that says the same.
+pub(crate) fn keep(exception: PyErr) -> Error {
+    let error = Error::Callback(exception.to_string());
+    RAISED.with_borrow_mut(|raised| _ = raised.get_or_insert(exception));
+    error
+}
+
+/// As [`keep`] for Ctrl-C and the like. Another exception is only told, so that the core can add which rank it concerns.
+pub(crate) fn tell(py: Python, exception: PyErr) -> Error {
+    if exception.is_instance_of::<PyException>(py) { Error::Callback(exception.to_string()) } else { keep(exception) }
+}
+
+pub(crate) fn call<T: Send>(py: Python, work: impl FnOnce() -> rankwise::Result<T> + Send) -> PyResult<T> {
+    let outer = RAISED.take();
+    let outcome = py.detach(|| rankwise::binding::interruptible(should_stop, work));
+    let raised = RAISED.replace(outer);
+    log_warnings(py)?;
+    raised.map_or_else(|| outcome.map_err(raise), Err)
+}
+
+/// Drops `value` with the GIL released, since that may wait for threads.
+pub(crate) fn drop_detached(value: impl Send) {
+    Python::try_attach(|py| py.detach(|| drop(value)));
+}
+
+pub(crate) fn raise(error: Error) -> PyErr {
+    Python::attach(|py| exception(py, &error).map_or_else(|failure| failure, PyErr::from_value))
+}
+
+pub(crate) fn invalid(cause: impl ToString) -> PyErr {
+    raise(Error::Invalid(cause.to_string()))
+}
+
+fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
+    let class = match error {
+        Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => "MissingFileError",
+        Error::Io { .. } => "FileAccessError",
+        Error::File { .. } => "BadFileError",
+        Error::Line { .. } | Error::TooManyBadRows { .. } => "BadRowError",
+        Error::Invalid(_) => "InvalidArgumentError",
+        Error::Mismatch { .. } => "MismatchError",
+        Error::Rank { .. } => "RankError",
+        Error::OutOfStep { .. } => "OutOfStepError",
+        Error::Stalled { .. } => "StalledError",
+        Error::NoTransport { .. } => "NoGroupError",
+        Error::Row { .. } => "SamplingError",
+        Error::Gpu(_) => "GpuError",
+        _ => "RankwiseError",
+    };
+    let made = py.import("rankwise.errors")?.getattr(class)?.call1((error.to_string(),))?;
+    match error {
+        Error::Io { path, cause, .. } => made.setattr("errno", cause.raw_os_error()).and(made.setattr("path", path))?,
+        Error::File { path, .. } => made.setattr("path", path)?,
+        Error::Line { path, line, .. } => made.setattr("path", path).and(made.setattr("line", line))?,
+        Error::Rank { rank, cause, .. } => {
+            made.setattr("rank", rank).and(made.setattr("__cause__", exception(py, cause)?))?
+        }
+        Error::Stalled { ranks, .. } => made.setattr("ranks", ranks)?,
+        Error::Row { row, .. } => made.setattr("row", row)?,
+        _ => {}
+    }
+    Ok(made)
+}

@@ -1,0 +1,163 @@
+//! Tensors between the core and torch, with no copy.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyDict;
+use rankwise::{DType, Tensor, TensorMut};
+
+use crate::call::{invalid, raise};
+use crate::dlpack;
+
+/// Imported when a tensor first crosses, so that the command need not wait for it.
+pub(crate) struct Torch {
+    module: Py<PyModule>,
+    pub(crate) tensor_class: Py<PyAny>,
+    from_dlpack: Py<PyAny>,
+    /// From each dtype to its name.
+    names: Py<PyDict>,
+}
+
+impl Torch {
+    pub(crate) fn get(py: Python<'_>) -> PyResult<&Self> {
+        static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+        TORCH.get_or_try_init(py, || {
+            let module = py.import("torch")?;
+            Ok(Self {
+                tensor_class: module.getattr("Tensor")?.unbind(),
+                from_dlpack: module.getattr("_C")?.getattr("_from_dlpack")?.unbind(),
+                names: PyDict::new(py).unbind(),
+                module: module.unbind(),
+            })
+        })
+    }
+}
+
+pub(crate) fn dtype_from(dtype: &Bound<PyAny>) -> PyResult<DType> {
+    let names = Torch::get(dtype.py())?.names.bind(dtype.py());
+    let name = match names.get_item(dtype)? {
+        Some(name) => name,
+        None => dtype
+            .str()?
+            .call_method1("removeprefix", ("torch.",))
+            .and_then(|name| names.set_item(dtype, &name).map(|()| name))?,
+    };
+    name.extract::<&str>()?.parse().map_err(raise)
+}
+
+/// The core must not read `tensor` again, unless the Python code is known to leave it unchanged.
+pub(crate) fn to_torch(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let (torch, dtype) = (Torch::get(py)?, tensor.dtype());
+    let made = torch.from_dlpack.bind(py).call1((dlpack::capsule(py, tensor)?,))?;
+    match dlpack::code(dtype) {
+        Some(_) => Ok(made),
+        None => made.call_method1(intern!(py, "view"), (torch.module.bind(py).getattr(dtype.to_string())?,)),
+    }
+}
+
+/// A compact torch tensor on any device, kept alive.
+pub(crate) struct Memory {
+    _owner: Py<PyAny>,
+    pub(crate) address: usize,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+}
+
+impl Memory {
+    /// `tensor`'s own, which has to be compact.
+    pub(crate) fn of(tensor: &Bound<PyAny>) -> PyResult<Self> {
+        if !Self::is_compact(tensor)? {
+            return Err(invalid("the tensor is not compact"));
+        }
+        Self::unchecked(tensor)
+    }
+
+    /// `tensor`'s own where that is compact and on the host, and otherwise a copy's.
+    pub(crate) fn on_host(tensor: &Bound<PyAny>) -> PyResult<Self> {
+        if Self::is_compact(tensor)? && is(tensor.getattr(intern!(tensor.py(), "is_cpu")))? {
+            return Self::unchecked(tensor);
+        }
+        let steps = ["detach", "cpu", "resolve_conj", "resolve_neg", "contiguous"];
+        Self::unchecked(&steps.into_iter().try_fold(tensor.clone(), |tensor, step| tensor.call_method0(step))?)
+    }
+
+    fn is_compact(tensor: &Bound<PyAny>) -> PyResult<bool> {
+        let (py, torch) = (tensor.py(), Torch::get(tensor.py())?);
+        if !tensor.is_instance(torch.tensor_class.bind(py))? {
+            return Err(invalid(format!("expected a torch.Tensor, found {}", tensor.get_type().name()?)));
+        }
+        if !tensor.getattr(intern!(py, "layout"))?.is(torch.module.bind(py).getattr(intern!(py, "strided"))?) {
+            return Err(invalid("only dense tensors can be used"));
+        }
+        let asks = |name| is(tensor.call_method0(name));
+        Ok(asks(intern!(py, "is_contiguous"))? && !asks(intern!(py, "is_conj"))? && !asks(intern!(py, "is_neg"))?)
+    }
+
+    fn unchecked(tensor: &Bound<PyAny>) -> PyResult<Self> {
+        let py = tensor.py();
+        let memory = Self {
+            dtype: dtype_from(&tensor.getattr(intern!(py, "dtype"))?)?,
+            shape: tensor.getattr(intern!(py, "shape"))?.extract()?,
+            address: tensor.call_method0(intern!(py, "data_ptr"))?.extract()?,
+            _owner: tensor.clone().unbind(),
+        };
+        if memory.address == 0 && memory.len() > 0 { Err(invalid("the tensor has no data")) } else { Ok(memory) }
+    }
+
+    fn len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
+    }
+
+    fn bytes(&self) -> *mut [u8] {
+        let start = if self.len() == 0 { std::ptr::dangling_mut() } else { self.address as *mut u8 };
+        std::ptr::slice_from_raw_parts_mut(start, self.len())
+    }
+}
+
+fn is(answer: PyResult<Bound<PyAny>>) -> PyResult<bool> {
+    answer?.is_truthy()
+}
+
+/// Memory on the host.
+struct Shared(Memory);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the tensor keeps so many bytes alive. As for any torch call, no other thread may change it meanwhile.
+        unsafe { &*self.0.bytes() }
+    }
+}
+
+/// For the length of one call: Python may change the tensor after that.
+pub(crate) fn from_torch(tensor: &Bound<PyAny>) -> PyResult<Tensor> {
+    let memory = Memory::on_host(tensor)?;
+    rankwise::binding::tensor_over(memory.dtype, memory.shape.clone(), Shared(memory)).map_err(raise)
+}
+
+/// A compact tensor on the host, for the core to write to.
+pub(crate) struct Writable(Memory);
+
+impl Writable {
+    pub(crate) fn new(tensor: &Bound<PyAny>) -> PyResult<Self> {
+        let memory = Memory::of(tensor)?;
+        if is(tensor.getattr(intern!(tensor.py(), "is_cpu")))? {
+            Ok(Self(memory))
+        } else {
+            Err(invalid("the tensor is not on the CPU"))
+        }
+    }
+
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: as for `Shared`; the package passes each tensor once.
+        unsafe { &mut *self.0.bytes() }
+    }
+
+    pub(crate) fn lend(&mut self) -> rankwise::Result<TensorMut<'_>> {
+        let (dtype, shape) = (self.0.dtype, self.0.shape.clone());
+        TensorMut::from_bytes(dtype, &shape, self.bytes())
+    }
+
+    pub(crate) fn layout(&self) -> (DType, Vec<usize>) {
+        (self.0.dtype, self.0.shape.clone())
+    }
+}

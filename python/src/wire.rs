@@ -1,0 +1,79 @@
+//! The core's wire, over one of `rankwise._wires`.
+
+use std::time::Duration;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use rankwise::Error;
+use rankwise::binding::{Transfer, Wire};
+
+use crate::call::tell;
+
+pub(crate) struct PythonWire {
+    pub(crate) wire: Py<PyAny>,
+    pub(crate) name: &'static str,
+}
+
+impl PythonWire {
+    fn with<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> rankwise::Result<T> {
+        Python::attach(|py| call(self.wire.bind(py)).map_err(|exception| tell(py, exception)))
+    }
+}
+
+impl Wire for PythonWire {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn start(&mut self, own: &[u8]) -> rankwise::Result<()> {
+        self.with(|wire| wire.call_method1("start", (PyBytes::new(wire.py(), own),)).map(drop))
+    }
+
+    fn poll(&mut self, all: &mut [u8]) -> rankwise::Result<bool> {
+        self.with(|wire| match wire.call_method0("poll")?.extract::<Option<Bound<PyBytes>>>()? {
+            Some(bytes) if bytes.as_bytes().len() == all.len() => {
+                all.copy_from_slice(bytes.as_bytes());
+                Ok(Ok(true))
+            }
+            Some(_) => Ok(Err(Error::Invalid("an all-gather gave another size".into()))),
+            None => Ok(Ok(false)),
+        })?
+    }
+
+    fn missing(&mut self, is_last_call: bool) -> Option<Vec<usize>> {
+        // If nobody can be asked, nobody is named.
+        self.with(|wire| wire.call_method1("missing", (is_last_call,))?.extract()).unwrap_or(Some(Vec::new()))
+    }
+
+    fn transfer(&mut self, transfer: Transfer, deadline: Option<Duration>) -> rankwise::Result<()> {
+        let seconds = deadline.map(|deadline| deadline.as_secs_f64());
+        self.with(|wire| {
+            // SAFETY: a wire is done with the view when its call returns, and writes to none that it sends.
+            let view = |start: *const u8, len: usize| unsafe {
+                let made = ffi::PyMemoryView_FromMemory(start.cast_mut().cast(), len as isize, WRITABLE);
+                Bound::from_owned_ptr_or_err(wire.py(), made)
+            };
+            let lend = |bytes: &mut [u8]| view(bytes.as_mut_ptr(), bytes.len());
+            match transfer {
+                Transfer::Broadcast { bytes, root } => wire.call_method1("broadcast", (lend(bytes)?, root, seconds)),
+                Transfer::AllReduce { bytes, dtype, reduce } => {
+                    let reduce = format!("{reduce:?}").to_uppercase();
+                    wire.call_method1("all_reduce", (lend(bytes)?, dtype.to_string(), reduce, seconds))
+                }
+                Transfer::Send { bytes, to } => {
+                    wire.call_method1("send", (view(bytes.as_ptr(), bytes.len())?, to, seconds))
+                }
+                Transfer::Receive { bytes, from } => wire.call_method1("receive", (lend(bytes)?, from, seconds)),
+            }
+            .map(drop)
+        })
+    }
+
+    fn abandon(&mut self, message: &str) {
+        let _ = self.with(|wire| wire.call_method1("abandon", (message,)).map(drop));
+    }
+}
+
+/// `PyBUF_WRITE`. torch wraps no other kind of buffer without a warning.
+const WRITABLE: std::ffi::c_int = 0x200;

@@ -1,0 +1,31 @@
+"""Python in processes of its own, under a launcher and a deadline."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1", "-n"]
+
+
+def run(launcher, *arguments, ranks=2, fails=False, **variables):
+    """Returns all that it printed."""
+    start = {
+        "alone": [sys.executable],
+        "torchrun": [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks],
+        "mpirun": [*MPIRUN, ranks, sys.executable],
+    }[launcher]
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
+    command = ["timeout", "--kill-after=5", "200", *map(str, start), *map(str, arguments)]
+    done = subprocess.run(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert done.returncode not in (124, 137), f"it hung:\n{done.stdout}"
+    assert (done.returncode != 0) == fails, done.stdout
+    return done.stdout
+
+
+def on_ranks(launcher, function, *arguments, **options):
+    """Calls a function of a test module."""
+    module = function.__module__
+    Path("job.py").write_text(f"import {module}; {module}.{function.__name__}(*{arguments!r})")
+    return run(launcher, "job.py", **options)

@@ -1,0 +1,109 @@
+"""`torch.save` files against torch, and what a file may not do."""
+
+import collections
+import dataclasses
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import torch_files
+from rankwise import errors, serialization
+from torch_files import assert_same
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    size: int
+
+
+class Plain:
+    def __init__(self, size):
+        self.size = size
+
+    def __setstate__(self, state):
+        self.size = state["size"] + 1
+
+
+def with_pickle(data):
+    with zipfile.ZipFile("made.pt", "w") as archive:
+        archive.writestr("archive/data.pkl", data)
+    return "made.pt"
+
+
+@pytest.mark.parametrize("layout", ["zip", "legacy"])
+def test_values_cross_both_ways(layout):
+    more = {
+        "containers": [frozenset({1}), 1j, range(3), bytearray(b"x"), collections.Counter("aab"), torch.Size([2])],
+        "lists": collections.defaultdict(list, a=[1]),
+        "numpy": [np.asfortranarray(np.eye(2, 3, dtype=">f2")), np.array(["é", "ab"]), np.zeros((0, 2)), np.True_],
+        "others": [Slotted(3), Path("a"), torch.device("cuda", 1)],
+    }
+    values = torch_files.values(layout) | more
+    torch.save(values, "theirs.pt", _use_new_zipfile_serialization=layout == "zip")
+    serialization.save(values, "ours.pt")
+    for found in (
+        serialization.load("theirs.pt"),
+        serialization.load("ours.pt"),
+        torch.load("ours.pt", weights_only=False),
+    ):
+        assert found["others"] == more["others"]
+        assert found["model"]._metadata == values["model"]._metadata
+        assert_same(found | {"others": None}, values | {"others": None})
+
+
+def test_torch_reads_plain_values_with_its_defaults():
+    state = {"model": torch.nn.Linear(2, 2).state_dict(), "conjugate": torch.tensor([1j]).conj(), "step": (1, {2})}
+    serialization.save(state, "state.pt")
+    assert_same(torch.load("state.pt", weights_only=True), state)
+
+
+def test_a_file_can_neither_call_nor_import():
+    torch.save(torch_files.Call(), "call.pt")
+    with pytest.raises(pickle.UnpicklingError, match="call.pt.*posix.mkdir"):
+        serialization.load("call.pt")
+    assert not Path("made-by-a-pickle").exists()
+    with pytest.raises(errors.RefusedClassError, match="this.Zen"):
+        serialization.load(with_pickle(b"\x80\x02cthis\nZen\n)\x81."))
+    assert "this" not in sys.modules
+    for data in b"ctorch_files\nInfo\n)R.", b"cos\nsystem\n.", b"c__builtin__\ngetattr\n)R.":
+        with pytest.raises(errors.RefusedClassError):
+            serialization.load(with_pickle(b"\x80\x02" + data))
+    with pytest.raises(errors.BadFileError, match="bytearray"):
+        serialization.load(with_pickle(b"\x80\x02c__builtin__\nbytearray\nJ\xff\xff\xff\x7f\x85R."))
+    torch.save(np.array([None]), "objects.pt")
+    with pytest.raises(errors.RefusedClassError, match="dtype"):
+        serialization.load("objects.pt")
+
+
+def test_a_class_loads_once_it_is_allowed():
+    serialization.save(Plain(1), "plain.pt")
+    with pytest.raises(errors.RefusedClassError, match="Plain"):
+        serialization.load("plain.pt")
+    assert serialization.load("plain.pt", allow=[Plain]).size == 2
+
+
+def test_audiocrafts_items_load_without_audiocraft_and_keep_their_names():
+    name = b"caudiocraft.data.music_dataset\nMusicInfo\n"
+    info = serialization.load(with_pickle(b"\x80\x02" + name + b")\x81}X\x03\x00\x00\x00bpmK\x5asb."))
+    assert (info.bpm, dataclasses.replace(info, key="C").key) == (90, "C")
+    assert "audiocraft.data" not in sys.modules
+    serialization.save(info, "again.pt")
+    assert name in Path("again.pt").read_bytes()
+
+
+def test_what_cannot_be_saved_or_read_is_an_error():
+    loop = []
+    loop.append(loop)
+    for value in loop, lambda: 0, torch.eye(2).to_sparse():
+        with pytest.raises(errors.InvalidArgumentError):
+            serialization.save(value, "never.pt")
+    with pytest.raises(FileNotFoundError, match="never.pt"):
+        serialization.load("never.pt")
+    Path("text.pt").write_text("text")
+    with pytest.raises(errors.BadFileError, match="text.pt"):
+        serialization.load("text.pt")

@@ -1,0 +1,89 @@
+"""The speech loader, against Kaldi's features and SentencePiece's ids."""
+
+import csv
+import json
+import pickle
+import types
+
+import numpy as np
+import pytest
+import sentencepiece
+import soundfile
+import torch
+
+from rankwise import errors
+from rankwise.speech import AudioProcessingConfig, DataLoadingConfig, UnityDataLoader
+from speech import fbank
+
+
+def load(corpus, *place, section="train_data", **keys):
+    config = DataLoadingConfig.from_recipe(corpus / "recipe.yaml", section, **keys)
+    return UnityDataLoader(config, *place, float_dtype=torch.float32)
+
+
+def ids(batches):
+    return [
+        [row for row, filler in zip(batch.row_ids, batch.is_filler, strict=True) if not filler] for batch in batches
+    ]
+
+
+def test_a_batch_holds_kaldis_features_and_sentencepieces_ids(corpus):
+    with open(corpus / "manifests/eval-fra.tsv") as manifest:
+        rows = {row["id"]: row for row in csv.DictReader(manifest, delimiter="\t")}
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(corpus / "spm.model"))
+    loader = load(corpus, section="eval_data", manifest_list="eval-fra")
+    (batch,) = loader.iterate_batches()
+    speech, units = batch
+    assert batch.row_ids == list(rows) and not batch.is_filler.any()
+    for place, row in enumerate(rows.values()):
+        expected = fbank(soundfile.read(corpus / "audio" / row["audio"], dtype="float32")[0])
+        np.testing.assert_allclose(speech.src_tokens[place, : speech.src_lengths[place]], expected, atol=1e-2)
+        text = [*pieces.encode(row["raw_tgt_text"]), pieces.eos_id()]
+        assert speech.target_tokens[place, 1 : speech.target_lengths[place]].tolist() == text
+        assert loader.spm_encoder(row["raw_tgt_text"]).tolist() == text
+        assert (units.target_tokens[place, 1 : units.target_lengths[place] - 1] - 4).tolist() == list(
+            map(int, row["tgt_text"].split())
+        )
+    assert speech.prefix_tokens[0].tolist() == loader.text_prefix_tokens["fra"]
+    assert (loader.text_tokenizer.vocab_info.pad_idx, loader.unit_tokenizer.vocab_info.pad_idx) == (pieces.pad_id(), 1)
+    assert pickle.loads(pickle.dumps(batch._replace(text_to_units=None))).row_ids == batch.row_ids
+
+
+def test_a_state_is_small_json_and_holds_on_another_rank_count(corpus):
+    alone = load(corpus)
+    next(alone.iterate_batches())
+    state = json.dumps(alone.state_dict())
+    assert len(state) < 1000
+    rest, slices = ids(alone.iterate_batches()), []
+    for rank in range(3):
+        loader = load(corpus, rank, 3)
+        loader.load_state_dict(json.loads(state))
+        slices.append(ids(loader.iterate_batches()))
+    assert [sum(step, []) for step in zip(*slices, strict=True)] == rest
+    assert len(rest) == alone.steps() - 1
+    alone.reset()
+    assert alone.epoch == 2 and ids(alone.iterate_batches())[1:] != rest
+    with pytest.raises(errors.MismatchError, match="changed"):
+        load(corpus, seed=1).load_state_dict(json.loads(state))
+
+
+def test_configurations_mean_what_they_mean_upstream(corpus):
+    assert DataLoadingConfig().shuffle_window == 1000 and DataLoadingConfig.deserialize({}).shuffle_window is None
+    config = DataLoadingConfig.from_recipe(corpus / "recipe.yaml", audio={"fbanks_num_mel_bins": 40})
+    assert config.audio == AudioProcessingConfig(str(corpus / "audio"), fbanks_num_mel_bins=40)
+    assert DataLoadingConfig.deserialize(config.serialize()) == config
+    batch = next(UnityDataLoader(types.SimpleNamespace(**vars(config))).iterate_batches())
+    assert (batch.speech_to_text.src_tokens.dtype, batch.speech_to_text.src_tokens.shape[2]) == (torch.float16, 40)
+    with pytest.raises(ValueError, match="shuffle_windw.*shuffle_window"):
+        load(corpus, shuffle_windw=1)
+    with pytest.raises(FileNotFoundError, match="absent.yaml"):
+        DataLoadingConfig.from_recipe("absent.yaml")
+
+
+def test_bad_rows_are_logged_and_counted(corpus, tmp_path, caplog):
+    (tmp_path / "some.tsv").write_text((corpus / "manifests/eval-eng.tsv").read_text() + "x\tno.wav\tone\t1\teng\n")
+    assert load(corpus, manifest_list=str(tmp_path / "some")).row_counts()["bad_audio"] == 1
+    assert [record.name for record in caplog.records if "some.tsv:22" in record.message] == ["rankwise"]
+    with pytest.raises(errors.BadRowError) as raised:
+        load(corpus, manifest_list=str(tmp_path / "some"), on_bad_row="fail")
+    assert raised.value.line == 22

@@ -1,0 +1,100 @@
+//! What the Python package needs beyond the public API. It is no part of that API, and changes with the package.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+pub use crate::comm::foreign::{Transfer, Wire, connect, default_deadline};
+use crate::comm::{Group, Launch};
+pub use crate::error::send_warnings_to;
+use crate::error::{Error, Result};
+pub use crate::interrupt::interruptible;
+use crate::speech::SpeechLoader;
+use crate::store::{Record, RecordStore, Schema};
+use crate::tensor::{DType, Tensor, TensorRef};
+
+/// The launcher's name, and this process's rank, rank count and local rank; `None` unless it is one of several.
+pub fn launch() -> Result<Option<(&'static str, usize, usize, usize)>> {
+    Ok(Launch::detect()?.map(|launch| (launch.launcher, launch.rank, launch.size, launch.local_rank)))
+}
+
+/// A rank that cannot reach the others, for the reason given.
+pub fn detached(rank: usize, size: usize, cause: &str) -> Result<Group> {
+    Group::detached_because(rank, size, cause)
+}
+
+/// A tensor over memory that `owner` keeps alive.
+pub fn tensor_over(dtype: DType, shape: Vec<usize>, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Tensor> {
+    Tensor::from_shared(dtype, shape, Bytes::from_owner(owner))
+}
+
+/// Gives every rank `root`'s bytes, or its failure to make them.
+pub fn broadcast(group: &Group, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
+    group.broadcast_as(operation, own, root)
+}
+
+/// Fails on every rank unless all have the same `value`.
+pub fn expect_same(group: &Group, what: &str, value: &str) -> Result<()> {
+    group.expect_same(what, value)
+}
+
+/// Moves `len` bytes from one rank's `outgoing` to another's `incoming`, in rounds that all ranks enter.
+pub fn hand_over(
+    group: &Group,
+    len: usize,
+    (from, outgoing): (usize, &[u8]),
+    (to, incoming): (usize, &mut [u8]),
+) -> Result<()> {
+    const ROUND: usize = 64 << 20;
+    let wrong = (group.rank() == from && outgoing.len() != len) || (group.rank() == to && incoming.len() != len);
+    group.agree("gathering stores", if wrong { Err(Error::invalid("the store changed meanwhile")) } else { Ok(()) })?;
+    let (mut outgoing, mut incoming) = (outgoing.chunks(ROUND), incoming.chunks_mut(ROUND));
+    (0..len.div_ceil(ROUND))
+        .try_for_each(|_| group.hand_over("gathering stores", (from, outgoing.next()), (to, incoming.next())))
+}
+
+/// Checks a whole record, and returns its fields' bytes in the order stored.
+pub fn encode_record<'a>(schema: &Schema, record: &'a BTreeMap<String, Tensor>) -> Result<Vec<&'a [u8]>> {
+    schema.encode(record.iter().map(|(name, tensor)| (name, TensorRef::from(tensor))))
+}
+
+/// `record` is one record's bytes.
+pub fn decode_record(schema: &Schema, record: &Tensor) -> Result<Record> {
+    if record.as_bytes().len() != schema.record_bytes() {
+        return Err(Error::mismatch("a record's bytes", schema.record_bytes(), record.as_bytes().len()));
+    }
+    schema.decode(record.shared_bytes())
+}
+
+/// A store's file; for one that was sent, the folder of the nameless file that holds it.
+pub fn store_path(store: &RecordStore) -> Option<PathBuf> {
+    store.path()
+}
+
+/// The first epoch that a batch cache has a folder for.
+pub fn first_epoch(cache: &Path) -> Result<Option<u64>> {
+    Ok(crate::cache::EpochFolder::epochs(cache)?.first().copied())
+}
+
+/// The loader's manifests.
+pub fn manifest_paths(loader: &SpeechLoader) -> Vec<PathBuf> {
+    loader.manifest_paths()
+}
+
+/// The ids of `text` and then eos, with no prefix.
+pub fn encode_text(loader: &SpeechLoader, text: &str) -> Result<Vec<i64>> {
+    loader.encode_text(text)
+}
+
+/// Merges these blocks, which need not be a whole set.
+#[cfg(feature = "hdf5")]
+pub fn merge_blocks(paths: Vec<PathBuf>, load_fraction: f64) -> Result<ndarray::Array2<f32>> {
+    crate::store::blocks::merge_some(paths, load_fraction)
+}
+
+/// Runs the `rankwise` command on `group`, and says whether it succeeded.
+#[cfg(feature = "cli")]
+pub fn run_command(arguments: Vec<std::ffi::OsString>, group: &Group) -> bool {
+    crate::cli::main_on(arguments, group)
+}
