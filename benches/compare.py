@@ -9,6 +9,7 @@ from pathlib import Path
 
 import collectives
 import sampling
+import scale
 import speech
 import stores
 from measure import OURS, Program
@@ -22,6 +23,8 @@ GROUPS |= {"collectives": collectives.collectives}
 def compare(group: str, corpus: Path) -> bool:
     held = True
     with tempfile.TemporaryDirectory() as scratch:
+        if group == "scale":
+            return scale.scale(Path(scratch))
         for workload in GROUPS[group](corpus, Path(scratch)):
             seconds = workload.medians()
             lead = min(value for side, value in seconds.items() if side != OURS) / seconds[OURS]
@@ -35,10 +38,10 @@ def compare(group: str, corpus: Path) -> bool:
 
 
 def main(corpus: Path, groups: list[str]) -> bool:
-    if unknown := set(groups) - set(GROUPS):
-        sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)}")
+    if unknown := set(groups) - {*GROUPS, "scale"}:
+        sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)} and scale")
     held = True
-    for group in groups or GROUPS:
+    for group in groups or [*GROUPS, "scale"]:
         try:
             held &= compare(group, corpus)
         except MissingSourceError as error:

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use rankwise::cache::EmbeddingCache;
+use rankwise::cache::{CachedBatchLoader, CachedBatchWriter, EmbeddingCache};
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Fbank, Recipe, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, blocks, storage_gather};
@@ -25,6 +25,9 @@ fn main() -> ExitCode {
             ["file-store", path, records] => file_store(path, records.parse()?, group)?,
             ["gather", records] => gather(records.parse()?, group)?,
             ["embeddings", folder, count] => embeddings(folder, count.parse()?)?,
+            ["open", recipe] => timed(|| Ok(open(recipe, group).map(drop)?))?,
+            ["resume", recipe] => resume(recipe, group)?,
+            ["replay-files", folder, files] => replay_files(folder, files.parse()?, group)?,
             ["gradients", bytes] => gradients(bytes.parse()?, group)?,
             ["small-sum"] => {
                 median_of_calls(group, 2000, || Ok(group.all_reduce(black_box(&mut [0f64; 2]), Reduce::Sum)?))?
@@ -33,13 +36,22 @@ fn main() -> ExitCode {
             ["small-sum-in-bare-mpi"] => bare_small_sum(group)?,
             _ => bail!("launch/bench runs this program"),
         };
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).context("no peak")?;
         if group.rank() == 0 {
-            println!("{seconds} {}", 1024 * peak.parse::<u64>()?);
+            println!("{seconds} {}", memory("VmHWM:")?);
         }
         Ok(())
     })
+}
+
+fn memory(field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    Ok(1024
+        * status
+            .split(field)
+            .nth(1)
+            .and_then(|rest| rest.split_whitespace().next())
+            .context("no such field")?
+            .parse::<u64>()?)
 }
 
 fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -158,4 +170,33 @@ fn bare_small_sum(group: &Group) -> Result<f64> {
         world.all_reduce_into(&[0f64; 2], black_box(&mut [0f64; 2]), SystemOperation::sum());
         Ok(())
     })
+}
+
+fn open(recipe: &str, group: &Group) -> rankwise::Result<SpeechLoader> {
+    SpeechLoader::new(&Recipe::load(recipe, "train_data")?, group, DType::F16)
+}
+
+/// From a state at 99% of an epoch to the first batch. It first prints the memory that is then in use beside the index.
+fn resume(recipe: &str, group: &Group) -> Result<f64> {
+    let mut loader = open(recipe, group)?;
+    let mut state = loader.state()?;
+    state.step = loader.steps() * 99 / 100;
+    let seconds = timed(|| Ok(loader.restore(&state).and_then(|()| loader.next_batch()).map(drop)?))?;
+    println!("{}", memory("RssAnon:")?);
+    Ok(seconds)
+}
+
+/// It first prints the memory that is in use at the end.
+fn replay_files(folder: &str, files: usize, group: &Group) -> Result<f64> {
+    let (mut writer, tokens) =
+        (CachedBatchWriter::new(folder, group), Tensor::from_vec(vec![1i16; 8 * 6000], &[8, 4, 1500])?);
+    writer.start_epoch(1)?;
+    (0..files).try_for_each(|_| writer.save(&[tokens.clone().into()]))?;
+    let seconds = timed(|| {
+        let mut loader = CachedBatchLoader::new(folder, group, &Default::default())?;
+        loader.start_epoch(1)?;
+        Ok(loader.iter()?.try_for_each(|batch| batch.map(drop))?)
+    })?;
+    println!("{}", memory("RssAnon:")?);
+    Ok(seconds)
 }

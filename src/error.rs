@@ -17,7 +17,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The operating system refused a file operation.
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[error("cannot {action} {}: {cause}", escaped(path.display()))]
     #[non_exhaustive]
     Io {
         /// What was tried, such as `read`.
@@ -29,7 +29,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// A file is damaged, or is not what it has to be.
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {}", escaped(path.display()), escaped(cause))]
     #[non_exhaustive]
     File {
         /// The file.
@@ -38,7 +38,7 @@ pub enum Error {
         cause: String,
     },
     /// One line of a manifest or of a manifest list cannot be used.
-    #[error("{}:{line}: {cause}", path.display())]
+    #[error("{}:{line}: {}", escaped(path.display()), escaped(cause))]
     #[non_exhaustive]
     Line {
         /// The file.
@@ -60,10 +60,10 @@ pub enum Error {
         first: Box<Error>,
     },
     /// An argument or a setting makes no sense.
-    #[error("{0}")]
+    #[error("{}", escaped(.0))]
     Invalid(String),
     /// Two things that have to agree do not.
-    #[error("{what}: expected {expected}, found {found}")]
+    #[error("{}", escaped(format_args!("{what}: expected {expected}, found {found}")))]
     #[non_exhaustive]
     Mismatch {
         /// What was compared.
@@ -190,6 +190,18 @@ impl<T> IoContext<T> for io::Result<T> {
     }
 }
 
+/// Text from a file, with whatever could move a terminal's cursor, break a log's line or reorder it spelt out.
+pub(crate) fn escaped(text: impl Display) -> String {
+    let mut safe = String::new();
+    for letter in text.to_string().chars() {
+        match letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => safe.extend(letter.escape_default()),
+            false => safe.push(letter),
+        }
+    }
+    safe
+}
+
 /// `rank 1`, or `ranks 1, 4, 5`.
 pub(crate) fn name_ranks(ranks: &[usize]) -> String {
     const SHOWN: usize = 32;
@@ -211,8 +223,9 @@ pub fn send_warnings_to(sink: fn(String)) {
 
 /// Warns through `tracing`, or on standard error where the program has no subscriber, so that no warning is lost.
 pub(crate) fn warn(message: impl Display) {
+    let message = escaped(message);
     if let Some(sink) = WARNING_SINK.get() {
-        sink(message.to_string());
+        sink(message);
     } else if tracing::dispatcher::get_default(|dispatch| dispatch.is::<tracing::subscriber::NoSubscriber>()) {
         print_line(format_args!("rankwise: warning: {message}"));
     } else {

@@ -29,6 +29,9 @@ mod comm;
 mod device;
 mod error;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod interrupt;
 mod plan;

@@ -96,6 +96,8 @@ class DataLoadingConfig(Config):
     max_bad_fraction: float = 0.01
     index_dir: _Path | None = None
     cache_dir: _Path | None = None
+    columns: dict[str, str] | None = None
+    default_lang: str | None = None
 
     @classmethod
     def from_recipe(cls, path: _Path, section: str = "train_data", **keys: Any) -> "DataLoadingConfig":
@@ -103,8 +105,8 @@ class DataLoadingConfig(Config):
         return cls()._updated(json.loads(_native.read_recipe(path, section)))._updated(keys)
 
 
-def to_json(config: object) -> str:
-    """It takes SeamlessM4T's own configuration objects too."""
+def to_json(config: object, columns: dict[str, str]) -> str:
+    """It takes SeamlessM4T's own configuration objects too. `columns` win over the configuration's."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
@@ -112,7 +114,8 @@ def to_json(config: object) -> str:
         return value.tolist() if hasattr(value, "tolist") else vars(value)
 
     try:
-        return json.dumps(config, default=plain, allow_nan=False)
+        keys = vars(config) | {"columns": (getattr(config, "columns", None) or {}) | columns}
+        return json.dumps(keys, default=plain, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(
             f"the configuration cannot be used (a limit is turned off with None): {error}"

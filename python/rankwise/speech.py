@@ -118,12 +118,21 @@ class UnityDataLoader:
             raise InvalidArgumentError(f"there is no rank {rank} among {world_size}")
         if world_size == 1 and _group.place()[1] > 1:
             logger.warning("this process is one of several ranks, and its loader gives all the data; pass it its rank")
-        self._core = _native.SpeechLoader(to_json(config), _native.Group(rank, world_size, ""), float_dtype)
+        self._core = _native.SpeechLoader(
+            to_json(config, self._renamed_columns()), _native.Group(rank, world_size, ""), float_dtype
+        )
         text, units = json.loads(self._core.vocabularies())
         self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
         self.text_tokenizer, self.unit_tokenizer = Tokenizer(text), Tokenizer(units) if units else None
         self.text_prefix_tokens = self.text_tokenizer._prefixes()
         self.unit_prefix_tokens = self.unit_tokenizer._prefixes() if self.unit_tokenizer else {}
+
+    def _renamed_columns(self) -> dict[str, str]:
+        """Those that a subclass names otherwise."""
+        names = {"audio": "AUDIO_COLUMN_NAME", "text": "TARGET_TEXT_COLUMN"}
+        names |= {"units": "TARGET_UNITS_COLUMN", "language": "TARGET_LANG_COLUMN"}
+        own = {key: getattr(self, name) for key, name in names.items()}
+        return {key: column for key, column in own.items() if column != getattr(UnityDataLoader, names[key])}
 
     @property
     def tgt_text_batch_shapes(self) -> list[tuple[int, int]]:
@@ -182,6 +191,10 @@ class UnityDataLoader:
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
         return dict(json.loads(self._core.row_counts()))
+
+    def skipped_rows(self) -> list[dict[str, Any]]:
+        """The `manifest`, `line` and `reason` of each row that is not kept."""
+        return list(json.loads(self._core.skipped_rows()))
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor, as plain JSON. It is the same on every rank, and holds on any rank count."""

@@ -15,7 +15,8 @@ def run(launcher, *arguments, ranks=2, fails=False, **variables):
         "torchrun": [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks],
         "mpirun": [*MPIRUN, ranks, sys.executable],
     }[launcher]
-    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    here = Path(__file__).parent
+    path = os.pathsep.join([str(here), str(here.parents[1] / "tests/reference"), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
     command = ["timeout", "--kill-after=5", "200", *map(str, start), *map(str, arguments)]
     done = subprocess.run(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -82,7 +82,9 @@ def test_configurations_mean_what_they_mean_upstream(corpus):
 
 def test_bad_rows_are_logged_and_counted(corpus, tmp_path, caplog):
     (tmp_path / "some.tsv").write_text((corpus / "manifests/eval-eng.tsv").read_text() + "x\tno.wav\tone\t1\teng\n")
-    assert load(corpus, manifest_list=str(tmp_path / "some")).row_counts()["bad_audio"] == 1
+    loader = load(corpus, manifest_list=str(tmp_path / "some"))
+    assert loader.row_counts()["bad_audio"] == 1
+    assert loader.skipped_rows() == [{"manifest": str(tmp_path / "some.tsv"), "line": 22, "reason": "bad_audio"}]
     assert [record.name for record in caplog.records if "some.tsv:22" in record.message] == ["rankwise"]
     with pytest.raises(errors.BadRowError) as raised:
         load(corpus, manifest_list=str(tmp_path / "some"), on_bad_row="fail")

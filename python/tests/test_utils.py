@@ -125,7 +125,5 @@ def test_a_vae_sample_has_the_formulas_gradients(device, dtype):
         torch.autograd.grad(out.square().sum(), (mean, scale)) for out in (latents, mean + noise * deviation)
     )
     torch.testing.assert_close(ours, formula, rtol=1e-3, atol=1e-3)
-    assert (
-        torch.equal(latents.detach().cpu().float(), utils.vae_sample(mean.cpu(), scale.cpu(), seed=1).float())
-        or dtype == torch.float64
-    )
+    if dtype == torch.float32:
+        assert torch.equal(latents.cpu(), utils.vae_sample(mean.cpu(), scale.cpu(), seed=1))

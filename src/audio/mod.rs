@@ -7,9 +7,12 @@ mod flac_tail;
 mod locator;
 mod mono;
 mod ogg;
+mod opus;
 mod packets;
+mod pcm;
 mod resample;
 mod span;
+mod sphere;
 mod vorbis;
 mod wav;
 
@@ -49,8 +52,9 @@ fn check_rate(rate: u32) -> Parsed<()> {
 }
 
 enum Format {
-    Wav,
-    Ogg,
+    Plain(pcm::Samples),
+    Vorbis,
+    Opus,
     Packets(Codec),
 }
 
@@ -66,11 +70,14 @@ fn sniff(mut span: Span) -> Parsed<(Format, Span)> {
                 span = span.skip(span.read_up_to(0, 16 << 10)?.iter().take_while(|&&byte| byte == 0).count() as u64)?;
                 continue;
             }
-            [b'R', b'I', b'F', b'F', ..] | [b'R', b'F', b'6', b'4', ..] => Format::Wav,
-            [b'O', b'g', b'g', b'S', ..] => Format::Ogg,
+            [b'R', b'I', b'F', b'F', ..] | [b'R', b'F', b'6', b'4', ..] => Format::Plain(wav::read_header(span)?),
+            [b'N', b'I', b'S', b'T', b'_', b'1', b'A', ..] => Format::Plain(sphere::read_header(span)?),
+            // A first page of one packet has a header of 28 bytes.
+            [b'O', b'g', b'g', b'S', ..] if span.read_up_to(28, 8)? == opus::MAGIC => Format::Opus,
+            [b'O', b'g', b'g', b'S', ..] => Format::Vorbis,
             [b'f', b'L', b'a', b'C', ..] => Format::Packets(Codec::Flac),
             [0xff, second, ..] if second & 0xe6 == 0xe2 => Format::Packets(Codec::Mp3),
-            _ => return malformed("it does not start as WAV, FLAC, Ogg Vorbis or MP3 does"),
+            _ => return malformed("it does not start as WAV, SPHERE, FLAC, Ogg or MP3 does"),
         };
         return Ok((format, span));
     }
@@ -90,8 +97,9 @@ impl AudioReader {
     pub(crate) fn measure(&mut self, root: &Path, cell: &str, rate: u32) -> Result<u64> {
         self.with_clip(root, cell, |format, span, vorbis, _, mono| {
             let declared = match format {
-                Format::Wav => Some(wav::extent(span)?),
-                Format::Ogg => vorbis::declared_extent(span)?,
+                Format::Plain(samples) => Some(samples.extent()),
+                Format::Opus => opus::declared_extent(span)?,
+                Format::Vorbis => vorbis::declared_extent(span)?,
                 Format::Packets(codec) => packets::declared_extent(codec, span)?,
             };
             mono.start(Channels::First, None);
@@ -111,7 +119,7 @@ impl AudioReader {
         self.with_clip(root, cell, |format, span, vorbis, resamplers, mono| {
             mono.start(channels, Some(most_seconds));
             let extent = decode(format, span, vorbis, mono)?;
-            resamplers.convert(&mut mono.samples, extent.rate, rate, extent.at(rate)? as usize)
+            resamplers.convert(&mut mono.samples, extent.rate, rate, mono::check_len(extent.at(rate)? as usize)?)
         })?;
         Ok(&self.mono.samples)
     }
@@ -143,8 +151,9 @@ impl AudioReader {
 
 fn decode(format: &Format, span: Span, vorbis: &mut Vorbis, mono: &mut Mono) -> Parsed<Extent> {
     match format {
-        Format::Wav => wav::decode(span, mono)?,
-        Format::Ogg => vorbis.decode(span, mono)?,
+        Format::Plain(samples) => samples.decode(span, mono)?,
+        Format::Opus => opus::decode(span, mono)?,
+        Format::Vorbis => vorbis.decode(span, mono)?,
         Format::Packets(codec) => packets::decode(codec, span, mono)?,
     }
     Ok(mono.extent())

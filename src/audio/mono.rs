@@ -9,6 +9,10 @@ use crate::format::{Parsed, malformed};
 /// 1 GiB of samples; 4.6 hours at 16 kHz.
 const MOST_SAMPLES: usize = 1 << 28;
 
+pub(super) fn check_len(samples: usize) -> Parsed<usize> {
+    if samples > MOST_SAMPLES { malformed(format!("it has more than {MOST_SAMPLES} samples")) } else { Ok(samples) }
+}
+
 /// How a clip of several channels becomes one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,9 +51,8 @@ impl Mono {
             return malformed(format!("its sample rate changes from {} to {rate} Hz", self.rate));
         }
         self.rate = rate;
-        let len = self.samples.len().saturating_add(more);
+        let len = check_len(self.samples.len().saturating_add(more))?;
         match self.most_seconds {
-            _ if len > MOST_SAMPLES => malformed(format!("it has more than {MOST_SAMPLES} samples")),
             Some(seconds) if len as f64 > seconds * f64::from(rate) => malformed(format!(
                 "it is longer than the {seconds:.2} s that it was planned for; its stated duration is wrong, or it has \
                  changed since the index was built"

@@ -106,8 +106,14 @@ impl<'a> Pages<'a> {
         Ok(PageEnd { granule: page.granule, last: page.last })
     }
 
+    /// The position at the end, if that can be the stream's length.
+    pub(super) fn plausible_end(&self, span: Span, rate: u32) -> Parsed<Option<u64>> {
+        // A piece of a broadcast starts at a late position. It would seem to take under 2 kbit/s, and has to be decoded.
+        Ok(self.last_granule(span)?.filter(|samples| samples / u64::from(rate.max(1)) <= span.len / 250))
+    }
+
     /// The position at the end, if `span` ends with the last page of the stream that is being read.
-    pub(super) fn last_granule(&self, span: Span) -> Parsed<Option<u64>> {
+    fn last_granule(&self, span: Span) -> Parsed<Option<u64>> {
         for len in [8 << 10, LONGEST_PAGE] {
             let tail = span.read_up_to(span.len.saturating_sub(len), len)?;
             let mut starts = memchr::memmem::rfind_iter(&tail, MAGIC);

@@ -16,17 +16,14 @@ use crate::format::{Cursor, Parsed, malformed};
 fn identify(packet: &[u8]) -> Parsed<u32> {
     match packet.strip_prefix(b"\x01vorbis") {
         Some(fields) => Cursor::new(fields.get(5..).unwrap_or_default()).read(),
-        None if packet.starts_with(b"OpusHead") => malformed("it holds Opus, and only Vorbis is read from Ogg"),
-        None => malformed("it is an Ogg file, but holds no Vorbis"),
+        None => malformed("it is an Ogg file, but holds neither Vorbis nor Opus"),
     }
 }
 
 pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
     let (mut pages, mut rate) = (Pages::new(span, 128), 0);
     pages.next(|packet| identify(packet).map(|found| rate = found))?;
-    // A piece of a broadcast starts at a late position. It would seem to take under 2 kbit/s, and has to be decoded.
-    let plausible = |&samples: &u64| samples / u64::from(rate.max(1)) * 250 <= span.len;
-    Ok(pages.last_granule(span)?.filter(plausible).map(|samples| Extent { rate, samples }))
+    Ok(pages.plausible_end(span, rate)?.map(|samples| Extent { rate, samples }))
 }
 
 /// Building a decoder's codebooks costs as much as decoding seconds of speech, and a corpus shares one set.

@@ -58,8 +58,11 @@ impl BatchFile {
 
     /// Reads this item's bytes and no others, and checks them.
     pub(crate) fn item(&self, place: usize) -> Result<Vec<Value>> {
-        let values =
-            self.archive.read(&self.archive.entries[place]).and_then(torch::decode).and_then(|item| match item {
+        let values = self
+            .archive
+            .read(&self.archive.entries[place])
+            .and_then(|bytes| torch::decode_one_of(bytes, self.items()))
+            .and_then(|item| match item {
                 Value::Tuple(values) | Value::List(values) => Ok(values),
                 _ => malformed("it is not a tuple"),
             });

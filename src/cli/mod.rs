@@ -38,7 +38,13 @@ enum Command {
         dir: PathBuf,
     },
     /// Show what a recipe keeps and drops, its steps and its padding
-    Inspect(RecipeArguments),
+    Inspect {
+        #[command(flatten)]
+        recipe: RecipeArguments,
+        /// List every row that is left out, with its location and reason
+        #[arg(long)]
+        skipped: bool,
+    },
     /// Compute a recipe's batches into a cache; run again, it does only what is missing
     Warm {
         #[command(flatten)]
@@ -138,7 +144,9 @@ impl Arguments {
     fn execute(&self, group: &Group) -> anyhow::Result<()> {
         match &self.command {
             Command::Init { dir } => self.print(group, &group.on_root("init", || write_sample_corpus(dir))?),
-            Command::Inspect(recipe) => self.print(group, &inspect(&recipe.load(group)?, group)?),
+            Command::Inspect { recipe, skipped } => {
+                self.print(group, &inspect(&recipe.load(group)?, group, *skipped && group.rank() == 0)?)
+            }
             Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
                 let options =
                     WarmOptions { cache, epochs: (*epochs).into(), dtype: (*dtype).into(), overwrite: *overwrite };

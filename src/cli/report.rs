@@ -3,6 +3,7 @@
 use indicatif::DecimalBytes;
 use serde::Serialize;
 
+use crate::error::escaped;
 use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming, Written};
 use crate::verify::Verification;
 
@@ -63,7 +64,7 @@ impl Report for Inspection {
             self.manifests.iter().chain([&self.total]).map(|report| {
                 let dropped = occurring.iter().map(|&reason| reasons(&report.counts)[reason].1.to_string());
                 let (rows, kept) = (report.rows.to_string(), report.counts.kept.to_string());
-                [report.name.clone(), rows, kept, format!("{:.3}", report.hours_kept)]
+                [escaped(&report.name), rows, kept, format!("{:.3}", report.hours_kept)]
                     .into_iter()
                     .chain(dropped)
                     .collect()
@@ -87,6 +88,12 @@ impl Report for Inspection {
         if !self.bad_rows.is_empty() {
             lines.push(format!("\nbad rows ({} of {} shown):", self.bad_rows.len(), self.total.counts.bad()));
             lines.extend(self.bad_rows.iter().cloned());
+        }
+        if let Some(skipped) = self.skipped.as_ref().filter(|skipped| !skipped.is_empty()) {
+            lines.push("\nrows left out:".into());
+            lines.extend(
+                skipped.iter().map(|row| format!("{}:{}: {}", escaped(row.manifest.display()), row.line, row.reason)),
+            );
         }
         lines
     }

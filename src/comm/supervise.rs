@@ -4,6 +4,7 @@
 //! compare progress. So nobody waits long in a collective, a failure stops the others early, and there is a total
 //! for a progress bar. A rank whose own count stands still until the deadline has stalled.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::sync_channel;
@@ -40,6 +41,24 @@ impl Progress {
     /// Fails once the work is no longer wanted, and shows no life.
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.cancelled.load(Relaxed) { Err(Error::invalid("cancelled")) } else { Ok(()) }
+    }
+
+    /// `out`, showing life as it is written to.
+    pub(crate) fn writer<W: Write>(&self, out: W) -> impl Write + use<W> {
+        Reporting(out, self.clone())
+    }
+}
+
+struct Reporting<W>(W, Progress);
+
+impl<W: Write> Write for Reporting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.advance(0).map_err(io::Error::other)?;
+        self.0.write(&bytes[..bytes.len().min(16 << 20)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 

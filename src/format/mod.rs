@@ -59,6 +59,11 @@ impl From<Error> for Fault {
     }
 }
 
+/// The most that `len` bytes, one of a file's `parts`, may unpack to. Real data reaches about twenty to one.
+pub(crate) fn most_inflated(len: u64, parts: usize) -> u64 {
+    len.saturating_mul(100).saturating_add((256 << 20) / parts as u64)
+}
+
 /// Lower-case hexadecimal.
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -13,6 +13,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).at("read", path)?;
     io::Read::read_to_end(&mut utf8_reader(file), &mut bytes).at("read", path)?;
+    if !bytes.contains(&b'\n') {
+        bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
     String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         Error::line(path, memchr::memchr_iter(b'\n', valid).count() as u64 + 1, "this is not UTF-8 text")

@@ -133,7 +133,7 @@ impl Dataset {
         let (record, manifest) = (self.record(row), &self.sources.manifests[row.source as usize]);
         let line = self.sources.read_line(row.source as usize, record, scratch)?;
         let cells = manifest.columns.split(&line).map_err(|cause| self.blame(row, cause))?;
-        let id = if cells.id.is_empty() { format!("{}:{}", manifest.name, record.line) } else { cells.id.into() };
+        let id = if cells.id.is_empty() { format!("{}:{}", manifest.name, record.line) } else { cells.id.to_string() };
         let planned = self.sources.reader.fbank.least_samples(self.planned_frames(record) + 1) - 1;
         let most_samples = match self.planner.batching {
             Batching::Geometric { .. } => planned,

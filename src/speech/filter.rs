@@ -19,6 +19,24 @@ pub(super) enum Verdict {
     Bad(Defect),
 }
 
+impl Verdict {
+    /// The field of [`RowCounts`] that counts a row that is left out.
+    pub(super) fn reason(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Kept => return None,
+            Self::AudioTooShort => "audio_too_short",
+            Self::AudioTooLong => "audio_too_long",
+            Self::TextTooLong => "text_too_long",
+            Self::UnitsTooLong => "units_too_long",
+            Self::Bad(Defect::Cells) => "bad_cells",
+            Self::Bad(Defect::Language) => "bad_language",
+            Self::Bad(Defect::Text) => "bad_text",
+            Self::Bad(Defect::Units) => "bad_units",
+            Self::Bad(Defect::Audio) => "bad_audio",
+        })
+    }
+}
+
 /// How many rows are used, and why the others are not. A row counts once, under the first reason that applies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -28,8 +28,11 @@ pub(crate) struct Inspection {
     pub(crate) text_padding: f64,
     pub(crate) unit_padding: Option<f64>,
     pub(crate) histogram: Vec<Bin>,
-    /// The first few.
+    /// The first few, or all.
     pub(crate) bad_rows: Vec<String>,
+    /// Every row that is left out, where that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) skipped: Option<Vec<super::SkippedRow>>,
     /// Why a loader would refuse this data.
     #[serde(skip)]
     pub(crate) refusal: Option<Error>,
@@ -82,7 +85,7 @@ fn histogram(dataset: &Dataset) -> Vec<Bin> {
     bins
 }
 
-pub(crate) fn inspect(recipe: &Recipe, group: &Group) -> Result<Inspection> {
+pub(crate) fn inspect(recipe: &Recipe, group: &Group, list_skipped: bool) -> Result<Inspection> {
     let dataset = Dataset::open(recipe, group, DType::F32)?;
     let batch_ranks = recipe.batch_ranks.unwrap_or(group.size());
     let (mut steps, mut rows_per_epoch, mut used, mut padded) = (0, 0, [0; 3], [0; 3]);
@@ -114,7 +117,11 @@ pub(crate) fn inspect(recipe: &Recipe, group: &Group) -> Result<Inspection> {
         text_padding: padding(1),
         unit_padding: dataset.sources.reader.units.as_ref().map(|_| padding(2)),
         histogram: histogram(&dataset),
-        bad_rows: found_by_index(&dataset, BAD_ROWS_SHOWN)?.iter().map(Error::to_string).collect(),
+        bad_rows: found_by_index(&dataset, if list_skipped { usize::MAX } else { BAD_ROWS_SHOWN })?
+            .iter()
+            .map(Error::to_string)
+            .collect(),
+        skipped: list_skipped.then(|| dataset.skipped_rows().collect()),
         refusal: BadRows::new(&dataset, false).err(),
     })
 }

@@ -10,6 +10,7 @@ use super::fetch::Fetcher;
 use super::filter::RowCounts;
 use super::recipe::Recipe;
 use super::replay::survey;
+use super::skipped::SkippedRow;
 use super::state::LoaderState;
 use crate::comm::Group;
 use crate::error::{Error, Result, warn};
@@ -221,6 +222,11 @@ impl SpeechLoader {
     /// The rows of all manifests as the index found them, with those that have since failed on this rank as bad audio.
     pub fn row_counts(&self) -> RowCounts {
         self.bad_rows.counts()
+    }
+
+    /// The rows that [`row_counts`](Self::row_counts) does not count as kept.
+    pub fn skipped_rows(&self) -> impl Iterator<Item = SkippedRow> {
+        self.dataset.skipped_rows().chain(self.bad_rows.failed().map(|row| self.dataset.skipped(row, "bad_audio")))
     }
 }
 

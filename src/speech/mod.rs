@@ -8,6 +8,8 @@ mod batch;
 mod dataset;
 mod fetch;
 mod filter;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod index;
 mod inspect;
 mod item;
@@ -17,6 +19,7 @@ mod recipe;
 mod replay;
 mod rows;
 mod sample_corpus;
+mod skipped;
 mod state;
 mod warm;
 
@@ -24,8 +27,9 @@ pub use self::batch::{SeqsBatch, SpeechBatch};
 pub use self::filter::RowCounts;
 pub(crate) use self::inspect::{Inspection, inspect};
 pub use self::loader::{Batches, SpeechLoader};
-pub use self::recipe::{AudioRecipe, Mix, OnBadRow, Recipe, TextRecipe, UnitRecipe};
+pub use self::recipe::{AudioRecipe, ColumnNames, Mix, OnBadRow, Recipe, TextRecipe, UnitRecipe};
 pub(crate) use self::sample_corpus::{SampleCorpus, write_sample_corpus};
+pub use self::skipped::SkippedRow;
 pub use self::state::LoaderState;
 pub(crate) use self::warm::{WarmOptions, Warming, Written, warm};
 pub use crate::audio::{Channels, Fbank, FbankOptions};

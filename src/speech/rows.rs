@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::item::Item;
 use super::manifest::{Cells, Columns};
-use super::recipe::{AudioRecipe, Recipe, TextRecipe, UnitRecipe};
+use super::recipe::{AudioRecipe, ColumnNames, Recipe, TextRecipe, UnitRecipe};
 use crate::audio::{AudioReader, Fbank, FbankOptions};
 use crate::comm::Progress;
 use crate::error::{Error, IoContext, Result};
@@ -44,6 +44,8 @@ pub(super) struct RowReader {
     pub(super) fbank: Fbank,
     pub(super) text: TextTokenizer,
     pub(super) units: Option<UnitTokenizer>,
+    /// Which cells are read, and the language of a row with none.
+    cells: (ColumnNames, Option<String>),
 }
 
 type Checked<T> = Result<T, (Defect, Error)>;
@@ -63,23 +65,26 @@ impl RowReader {
             waveform_scale: audio.fbanks_waveform_scale,
             standardize: audio.fbanks_standardize_audio,
         })?;
-        let units = unit_tokenizer(&recipe.unit_tokenization)?;
-        Ok(Self { audio, fbank, text: text_tokenizer(&recipe.text_tokenization, progress)?, units })
+        let (units, cells) =
+            (unit_tokenizer(&recipe.unit_tokenization)?, (recipe.columns.clone(), recipe.default_lang.clone()));
+        Ok(Self { audio, fbank, text: text_tokenizer(&recipe.text_tokenization, progress)?, units, cells })
     }
 
     /// Everything but the manifest and the audio that a row's tokens and lengths depend on.
     pub(super) fn token_settings(&self) -> serde_json::Value {
         let units = self.units.as_ref().map(|units| &units.vocabulary);
-        serde_json::json!([self.text.model_digest, self.text.vocabulary, units, self.audio.sample_rate])
+        let always = serde_json::json!([self.text.model_digest, self.text.vocabulary, units, self.audio.sample_rate]);
+        // Left out where they are the defaults, so that the fingerprints of stored caches hold.
+        if self.cells == Default::default() { always } else { serde_json::json!([always, self.cells]) }
     }
 
     /// Each sequence is eos, language, tokens, eos.
     fn tokenize(&self, cells: &Cells) -> Checked<(Vec<i64>, Option<Vec<i64>>)> {
-        let mut text = self.text.prefix(cells.language).map_err(blame(Defect::Language))?;
-        self.text.encode(cells.text, &mut text).map_err(blame(Defect::Text))?;
+        let mut text = self.text.prefix(&cells.language).map_err(blame(Defect::Language))?;
+        self.text.encode(&cells.text, &mut text).map_err(blame(Defect::Text))?;
         let Some(tokenizer) = &self.units else { return Ok((text, None)) };
-        let mut units = tokenizer.prefix(cells.language).map_err(blame(Defect::Language))?;
-        tokenizer.encode(cells.units, &mut units).map_err(blame(Defect::Units))?;
+        let mut units = tokenizer.prefix(&cells.language).map_err(blame(Defect::Language))?;
+        tokenizer.encode(&cells.units, &mut units).map_err(blame(Defect::Units))?;
         Ok((text, Some(units)))
     }
 
@@ -87,9 +92,9 @@ impl RowReader {
         let cells = columns.split(line).map_err(blame(Defect::Cells))?;
         let (text, units) = self.tokenize(&cells)?;
         let AudioRecipe { audio_root_dir, sample_rate, .. } = &self.audio;
-        let samples = match (cells.duration, cells.duration.parse::<f64>()) {
+        let samples = match (&*cells.duration, cells.duration.parse::<f64>()) {
             ("", _) => {
-                scratch.audio.measure(audio_root_dir, cells.audio, *sample_rate).map_err(blame(Defect::Audio))?
+                scratch.audio.measure(audio_root_dir, &cells.audio, *sample_rate).map_err(blame(Defect::Audio))?
             }
             (_, Ok(seconds @ 0.0..f64::INFINITY)) => (seconds * f64::from(*sample_rate)).round() as u64,
             (cell, _) => return Err((Defect::Cells, Error::mismatch("the duration", "seconds", format!("{cell:?}")))),
@@ -116,7 +121,7 @@ impl RowReader {
         let AudioRecipe { audio_root_dir, sample_rate, channels, .. } = &self.audio;
         // A hair more, so that rounding cannot refuse a clip of just that length.
         let most_seconds = (most_samples as f64 + 1e-6) / f64::from(*sample_rate);
-        let samples = scratch.audio.read(audio_root_dir, cells.audio, *sample_rate, *channels, most_seconds)?;
+        let samples = scratch.audio.read(audio_root_dir, &cells.audio, *sample_rate, *channels, most_seconds)?;
         let in_clip = |cause| Error::invalid(format!("{}: {cause}", cells.audio.trim()));
         if self.fbank.frames(samples.len()) == 0 {
             return Err(in_clip(Error::invalid("it is shorter than one frame")));

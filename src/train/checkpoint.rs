@@ -1,12 +1,12 @@
 //! A trainer's state and its loader's cursor, in one file that is replaced whole.
 
-use std::io::{self, BufWriter, Write};
+use std::io::BufWriter;
 use std::path::Path;
 
 use bytes::Bytes;
 
 use crate::comm::{Group, Progress, Status};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{IoContext, Result};
 use crate::format::atomic::{self, AtomicFile};
 use crate::format::{OpenFile, Parsed, Source, check_version, malformed, torch};
 use crate::speech::LoaderState;
@@ -66,21 +66,8 @@ fn write(path: &Path, content: &Value, progress: &Progress) -> Result<()> {
     // Each kill would otherwise leave a model's worth of bytes behind.
     atomic::remove_leftovers(path)?;
     let file = AtomicFile::create(path)?;
-    encoded.write_to(BufWriter::new(Reporting(file.file(), progress))).at("write", path)?;
+    encoded.write_to(BufWriter::new(progress.writer(file.file()))).at("write", path)?;
     file.commit_durably()
-}
-
-struct Reporting<'a, W>(W, &'a Progress);
-
-impl<W: Write> Write for Reporting<'_, W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.advance(0).map_err(io::Error::other)?;
-        self.0.write(&bytes[..bytes.len().min(PIECE)])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }
 
 /// Gives every rank the checkpoint at `path`, which any rank count may have saved; `None` if there is no such file.
@@ -106,7 +93,7 @@ fn read(path: &Path, progress: &Progress) -> Result<Buffer> {
     for (piece, offset) in bytes.chunks_mut(PIECE).zip((0..).step_by(PIECE)) {
         progress.advance(0).and(file.read_into(offset, piece).at("read", path))?;
     }
-    Ok::<_, Error>(bytes)
+    Ok(bytes)
 }
 
 fn parse(file: Bytes) -> Parsed<Checkpoint> {

@@ -12,6 +12,8 @@ SUBTYPES = {
     "wav": ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ALAW", "ULAW"],
     "flac": ["PCM_16", "PCM_24"],
     "ogg": ["VORBIS"],
+    "nist": ["PCM_S8", "PCM_16", "PCM_24", "ULAW", "ALAW"],
+    "rf64": ["PCM_16"],
     "mp3": ["MPEG_LAYER_III"],
 }
 
@@ -45,6 +47,27 @@ def write_clips():
         for name, (samples, subtype) in clips.items():
             soundfile.write(name, samples, RATE, subtype)
             expected[name] = torch.from_numpy(fbank(soundfile.read(name, dtype="float32", always_2d=True)[0].mean(1)))
+    torch.save(expected, "fbanks.pt")
+
+
+def write_resampled_clips():
+    """Kaldi's features after scipy's resampler with a long filter. Opus is decoded at 48 kHz, as rankwise does it."""
+    import scipy.signal
+    import torch
+
+    rng, expected = np.random.default_rng(0), {}
+    clips = [(f"{rate}.wav", rate, "FLOAT", {}) for rate in (8000, 22_050, 44_100, 48_000)]
+    clips += [(f"{level}.opus", 48_000, "OPUS", {"format": "OGG", "compression_level": level}) for level in (0.5, 0.97)]
+    clips += [("big.nist", 48_000, "PCM_16", {"endian": "BIG"})]
+    for name, rate, subtype, options in clips:
+        signal = scipy.signal.resample(voice(21_000), 21_000 * rate // RATE)
+        samples = np.stack([signal, signal + 0.01 * rng.normal(size=len(signal))], 1)
+        soundfile.write(name, samples, rate, subtype, **options)
+        common = np.gcd(rate, RATE)
+        up, down = RATE // common, rate // common
+        lowpass = scipy.signal.firwin(400 * max(up, down) + 1, 1 / max(up, down), window=("kaiser", 12))
+        resampled = scipy.signal.resample_poly(soundfile.read(name)[0].mean(1), up, down, window=lowpass)
+        expected[name] = torch.from_numpy(fbank(resampled))
     torch.save(expected, "fbanks.pt")
 
 

@@ -112,11 +112,51 @@ fn every_codec_and_locator_matches_libsndfile_and_kaldi() {
 
 #[test]
 #[ignore = "needs Python: run launch/test"]
+fn resampling_and_opus_match_scipy_and_libsndfile() {
+    let corpus = Corpus::empty();
+    python(corpus.folder(), "speech.write_resampled_clips");
+    let expected = rankwise::load(corpus.path("fbanks.pt")).unwrap();
+    corpus.list_clips(expected.as_dict().unwrap().iter().map(|(name, _)| name.as_str().unwrap()));
+    for (name, ours) in features(&corpus, "fixed_batch_size: 5; on_bad_row: fail", DType::F32) {
+        let theirs = expected.get(&name).unwrap().as_tensor().unwrap().as_slice::<f32>().unwrap();
+        assert_eq!(ours.len(), theirs.len(), "{name}");
+        // The bins below the filters' edges; the narrow Opus clip has nothing above 4 kHz either.
+        let bins = if name == "8000.wav" || name == "0.97.opus" { 55 } else { 76 };
+        let errors = ours.iter().zip(theirs).enumerate().filter(|(place, _)| place % 80 < bins);
+        let mean =
+            errors.map(|(_, (ours, theirs))| (ours - theirs).abs()).sum::<f32>() / (ours.len() / 80 * bins) as f32;
+        assert!(mean < if name.ends_with("opus") { 1e-2 } else { 2e-3 }, "{name}: {mean}");
+    }
+}
+
+#[test]
+fn a_sample_that_is_not_finite_makes_a_bad_row() {
+    let corpus = Corpus::empty();
+    for (name, rate, value) in [("nan", 16_000, f32::NAN), ("infinite", 22_050, f32::INFINITY)] {
+        let mut clip = wav(rate, 1, &[0; 4000]);
+        clip[20] = 3;
+        (clip[32], clip[34]) = (4, 32);
+        clip[4044..4048].copy_from_slice(&value.to_le_bytes());
+        corpus.write(name, clip);
+        corpus.list_clips([name]);
+        crate::support::assert_fails(
+            corpus.batches("fixed_batch_size: 1; on_bad_row: fail"),
+            &["a.tsv:2", "not finite"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Python: run launch/test"]
 fn a_cut_or_corrupt_clip_is_a_bad_row_and_never_a_shorter_one() {
     let corpus = Corpus::empty();
     python(corpus.folder(), "speech.write_clips");
+    python(corpus.folder(), "speech.write_resampled_clips");
     let mut cells = Vec::new();
-    for (name, has_checksums) in [("PCM_16.flac", true), ("VORBIS.ogg", true), ("MPEG_LAYER_III.mp3", false)] {
+    let unchecked = ["MPEG_LAYER_III.mp3", "ULAW.nist", "PCM_16.rf64"].map(|name| (name, false));
+    for (name, has_checksums) in
+        ["PCM_16.flac", "VORBIS.ogg", "0.5.opus"].map(|name| (name, true)).into_iter().chain(unchecked)
+    {
         let bytes = fs::read(corpus.path(name)).unwrap();
         for place in (1..=40).map(|part| part * (bytes.len() - 1) / 40) {
             cells.push(format!("{name}:0:{place}"));

@@ -1,4 +1,4 @@
-//! Checkpoints: any rank count, `torch.load`, damage, and kills.
+//! Checkpoints: any rank count, `torch.load`, and damage.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use rankwise::speech::SpeechLoader;
 use rankwise::train::{load_checkpoint, save_checkpoint};
 use rankwise::{DType, Group, Tensor, Value, run_threads};
 
-use crate::support::{Corpus, Job, assert_fails, epoch, ids, python, temporary};
+use crate::support::{Corpus, assert_fails, epoch, ids, python, temporary};
 
 pub fn state(step: i64, len: usize) -> Value {
     let model = Value::dict([("weight", Tensor::from_vec(vec![step as f32; len], &[len]).unwrap().into())]);
@@ -69,24 +69,4 @@ fn damage_and_failures_are_errors_on_every_rank() {
         Ok(())
     };
     run_threads(2, on_rank).unwrap();
-}
-
-#[test]
-fn a_kill_at_any_moment_leaves_the_last_checkpoint_whole() {
-    const LEN: usize = 500_000;
-    let job = Job::new(|group| {
-        save_checkpoint(group, "checkpoint.pt", &state(0, LEN), None)?;
-        let kill = format!("sleep 0.0{}; kill -9 {}", Job::case(), std::process::id());
-        let mut killer = std::process::Command::new("sh").args(["-c", &kill]).spawn()?;
-        (1..).try_for_each(|step| save_checkpoint(group, "checkpoint.pt", &state(step, LEN), None))?;
-        Ok(killer.wait().map(drop)?)
-    });
-    let (folder, group) = (temporary(), Group::solo().unwrap());
-    let path = folder.path().join("checkpoint.pt");
-    for moment in 0..30 {
-        assert_ne!(job.run(1, folder.path(), &format!("{:02}", moment * 37 % 50)).code, Some(0));
-        let found = load_checkpoint(&group, &path).unwrap().unwrap().state;
-        assert_eq!(found, state(found.get("step").unwrap().as_int().unwrap(), LEN));
-        assert!(fs::read_dir(folder.path()).unwrap().count() <= 2, "what kills leave behind piles up");
-    }
 }

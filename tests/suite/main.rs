@@ -12,11 +12,15 @@ mod command;
 mod embedding_cache;
 #[cfg(feature = "mpi")]
 mod examples;
+#[cfg(feature = "hdf5")]
+mod faults;
 #[cfg(feature = "cuda")]
 mod gpu;
 #[cfg(all(feature = "cuda", feature = "mpi"))]
 mod gpu_ranks;
+mod limits;
 mod loader;
+mod manifests;
 mod memory;
 mod ranks;
 mod ranks_mpi;

@@ -110,3 +110,23 @@ fn a_rank_with_no_transport_refuses_collectives() {
     assert_fails(Group::detached(1, 4).unwrap().barrier(), &["rank 1 of 4 cannot reach"]);
     assert_fails(Group::detached(4, 4), &["no rank 4"]);
 }
+
+#[test]
+fn collectives_and_the_plan_hold_on_256_ranks() {
+    let corpus = crate::support::Corpus::of(&[600]);
+    let recipe = corpus.recipe("max_frames_per_batch: 40; shuffle_window: 0; num_threads: 1");
+    let on_rank = |group: &Group| {
+        let mut sums = [group.rank() as u64; 9];
+        group.all_reduce(&mut sums, Reduce::Sum)?;
+        assert_eq!((sums, group.broadcast(group.rank(), 255)?), ([255 * 128; 9], 255));
+        let batches =
+            crate::support::epoch(&mut rankwise::speech::SpeechLoader::new(&recipe, group, rankwise::DType::F16)?);
+        assert_eq!(group.all_gather(&batches.len())?, [batches.len(); 256]);
+        Ok(group.gather(&crate::support::ids(&batches), 7)?)
+    };
+    let mut rows = run_threads(256, on_rank).unwrap().swap_remove(7).unwrap().concat();
+    assert_eq!(rows.len(), 600);
+    rows.sort();
+    rows.dedup();
+    assert_eq!(rows.len(), 600);
+}

@@ -22,8 +22,8 @@ pub(in crate::format) struct Tree<'g, T> {
 }
 
 impl<'g, T: Tensors> Tree<'g, T> {
-    pub(in crate::format) fn build(graph: &'g Graph<'g>, tensors: T) -> Parsed<Value> {
-        Self { graph, tensors, budget: BASE_BYTES.saturating_add(graph.len.saturating_mul(EXPANSION)) }
+    pub(in crate::format) fn build(graph: &'g Graph<'g>, tensors: T, parts: usize) -> Parsed<Value> {
+        Self { graph, tensors, budget: (BASE_BYTES / parts).saturating_add(graph.len.saturating_mul(EXPANSION)) }
             .value(graph.root, 0)
     }
 

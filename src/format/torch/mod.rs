@@ -6,7 +6,7 @@ mod write;
 
 use std::path::Path;
 
-pub(crate) use self::read::decode;
+pub(crate) use self::read::{decode, decode_one_of};
 pub(crate) use self::write::encode;
 use super::OpenFile;
 use super::atomic::AtomicFile;

@@ -15,11 +15,16 @@ const BIG_ENDIAN: &str = "it was saved on a big-endian machine";
 
 /// Tensors share `file` where they can.
 pub(crate) fn decode(file: Bytes) -> Parsed<Value> {
-    if is_zip(&file) { decode_zip(file) } else { decode_legacy(&file) }
+    decode_one_of(file, 1)
 }
 
-fn decode_zip(file: Bytes) -> Parsed<Value> {
-    let (file_len, archive) = (file.len(), Archive::open(file)?);
+/// For one of so many `parts` of a larger file, which share what a file may take beyond its size.
+pub(crate) fn decode_one_of(file: Bytes, parts: usize) -> Parsed<Value> {
+    if is_zip(&file) { decode_zip(file, parts) } else { decode_legacy(&file, parts) }
+}
+
+fn decode_zip(file: Bytes, parts: usize) -> Parsed<Value> {
+    let (file_len, archive) = (file.len(), Archive::open_one_of(file, parts)?);
     // The top folder is named after the file, which may have been renamed since.
     let entries: HashMap<&[u8], &Entry> = archive
         .entries
@@ -37,10 +42,10 @@ fn decode_zip(file: Bytes) -> Parsed<Value> {
     }
     let pickle = read("data.pkl")?;
     let graph = Graph::parse(&mut Cursor::new(&pickle))?;
-    Tree::build(&graph, Rebuilder::new(file_len, |key| read(&format!("data/{key}"))))
+    Tree::build(&graph, Rebuilder::new(file_len, parts, |key| read(&format!("data/{key}"))), parts)
 }
 
-fn decode_legacy(file: &Bytes) -> Parsed<Value> {
+fn decode_legacy(file: &Bytes, parts: usize) -> Parsed<Value> {
     let mut input = Cursor::new(file);
     let is_magic = |graph: Graph| matches!(graph.nodes[graph.root], Node::BigInt(bytes) if bytes == LEGACY_MAGIC);
     if !Graph::parse(&mut input).is_ok_and(is_magic) {
@@ -48,7 +53,9 @@ fn decode_legacy(file: &Bytes) -> Parsed<Value> {
     }
     let [_protocol, system, graph, keys] = [(); 4].map(|()| Graph::parse(&mut input));
     let (system, graph, keys) = (system?, graph?, keys?);
-    if Tree::build(&system, Rebuilder::new(0, |_| malformed("")))?.get("little_endian") == Some(&Value::Bool(false)) {
+    if Tree::build(&system, Rebuilder::new(0, parts, |_| malformed("")), parts)?.get("little_endian")
+        == Some(&Value::Bool(false))
+    {
         return malformed(BIG_ENDIAN);
     }
     // The data gives its length in elements, and only the pickle knows their size.
@@ -67,5 +74,5 @@ fn decode_legacy(file: &Bytes) -> Parsed<Value> {
     }
     let find =
         |key: &str| storages.get(key).cloned().map_or_else(|| malformed(format!("storage {key:?} is missing")), Ok);
-    Tree::build(&graph, Rebuilder::new(file.len(), find))
+    Tree::build(&graph, Rebuilder::new(file.len(), parts, find), parts)
 }

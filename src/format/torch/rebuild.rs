@@ -55,8 +55,8 @@ pub(super) struct Rebuilder<F> {
 }
 
 impl<F: FnMut(&str) -> Parsed<Bytes>> Rebuilder<F> {
-    pub(super) fn new(file_len: usize, read_storage: F) -> Self {
-        let budget = BASE_BYTES.saturating_add(file_len.saturating_mul(EXPANSION));
+    pub(super) fn new(file_len: usize, parts: usize, read_storage: F) -> Self {
+        let budget = (BASE_BYTES / parts).saturating_add(file_len.saturating_mul(EXPANSION));
         Self { read_storage, storages: HashMap::new(), built: HashMap::new(), budget }
     }
 

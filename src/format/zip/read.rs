@@ -5,7 +5,7 @@ use std::io::Read;
 use bytes::Bytes;
 
 use super::*;
-use crate::format::{Cursor, Parsed, Source, malformed};
+use crate::format::{Cursor, Parsed, Source, malformed, most_inflated};
 
 const END_LEN: usize = 22;
 const LOCATOR_LEN: usize = 20;
@@ -26,6 +26,11 @@ pub(crate) struct Archive<S> {
 
 impl<S: Source> Archive<S> {
     pub(crate) fn open(source: S) -> Parsed<Self> {
+        Self::open_one_of(source, 1)
+    }
+
+    /// For one of so many archives inside another.
+    pub(crate) fn open_one_of(source: S, parts: usize) -> Parsed<Self> {
         let (count, len, offset) = find_directory(&source)?;
         let directory = source.read(offset, len)?;
         let (mut cursor, mut entries) = (Cursor::new(&directory), Vec::new());
@@ -34,6 +39,11 @@ impl<S: Source> Archive<S> {
         }
         if entries.len() as u64 != count {
             return malformed(format!("the zip directory promises {count} entries and holds {}", entries.len()));
+        }
+        if entries.iter().fold(0u64, |total, entry| total.saturating_add(entry.len))
+            > most_inflated(source.len(), parts)
+        {
+            return malformed("its entries expand beyond the limit");
         }
         Ok(Self { source, entries })
     }

@@ -38,7 +38,7 @@ pub(in crate::speech) struct IndexFile {
 
 impl IndexFile {
     /// `None` unless there is a sound index at `path`.
-    pub(super) fn open(path: &Path) -> Option<Self> {
+    pub(in crate::speech) fn open(path: &Path) -> Option<Self> {
         // SAFETY: an index is replaced by a rename, and never written in place.
         let map = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
         let (records, footer) = map.split_at(map.len().checked_sub(size_of::<Footer>())?);

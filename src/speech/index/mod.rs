@@ -15,7 +15,7 @@ pub(super) use self::file::IndexFile;
 pub(super) use self::record::Record;
 use super::Recipe;
 use super::bad_rows::are_too_many;
-use super::manifest::{Manifest, Stamp, list_manifests};
+use super::manifest::{Manifest, Stamp, Wanted, list_manifests};
 use super::rows::{Defect, RowReader, Scratch};
 use crate::comm::{Group, Progress, Status};
 use crate::error::{Error, Result};
@@ -38,8 +38,8 @@ impl Sources {
             Some(folder) => folder.clone(),
             None => user_cache_folder()?.join("rankwise/index"),
         };
-        let open =
-            |listed| progress.advance(0).and(Manifest::open(listed, reader.units.is_some(), &index_dir, progress));
+        let wanted = Wanted { recipe, units: reader.units.is_some() };
+        let open = |listed| progress.advance(0).and(Manifest::open(listed, wanted, &index_dir, progress));
         let manifests: Vec<Manifest> = listed.into_iter().map(open).collect::<Result<_>>()?;
         // The name stands for every input but the manifest's content, so recipes never undo each other's indexes.
         let settings = format!("{} {}", file::VERSION, reader.token_settings());
@@ -83,6 +83,7 @@ impl Sources {
     pub(super) fn copy_indexes(&self, indexes: &[IndexFile], cache: &Path) -> Result<()> {
         let copy = |(source, (index, manifest)): (usize, (&IndexFile, &Manifest))| {
             let path = self.copy_path(cache, source);
+            atomic::remove_leftovers(&path)?;
             index.copy_to(&path, manifest, manifest.stamp.without_times()).and_then(|()| atomic::sync(&path))
         };
         indexes.iter().zip(&self.manifests).enumerate().try_for_each(copy)

@@ -1,13 +1,17 @@
 //! Manifests: which there are, and their lines.
 
 mod columns;
+mod dialect;
+mod json_lines;
 mod list;
+mod quoted;
 mod transcode;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub(super) use self::columns::{Cells, Columns};
+pub(super) use self::columns::{Cells, Columns, Wanted};
+use self::dialect::{Dialect, MOST_TITLE_LINES};
 pub(super) use self::list::{Listed, list_manifests};
 use crate::comm::Progress;
 use crate::error::{Error, IoContext, Result};
@@ -46,7 +50,8 @@ pub(super) struct Manifest {
     pub(super) stamp: Stamp,
     pub(super) columns: Columns,
     pub(super) header: Vec<u8>,
-    header_offset: u64,
+    /// Rows start at this offset or later.
+    first_row: u64,
 }
 
 /// The lines that start in one chunk.
@@ -94,28 +99,66 @@ impl Chunk {
             let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
             let offset = self.offset + start as u64;
             start += line.len() + 1;
-            Some((offset, line.strip_suffix(b"\r").unwrap_or(line)))
+            Some((offset, &line[..line.iter().rposition(|&byte| byte != b'\r').map_or(0, |last| last + 1)]))
         })
     }
 }
 
-impl Manifest {
-    pub(super) fn open((name, path): Listed, with_units: bool, index_dir: &Path, progress: &Progress) -> Result<Self> {
-        let path = std::path::absolute(&path).at("read", &path)?;
-        let text_path = transcode::plain_text(&path, index_dir, progress)?;
-        let (stamp, mut line) = (Stamp::of(&text_path)?, 0);
-        let file = OpenFile::open(&text_path).map_err(|fault| fault.in_file(&path))?;
-        for number in 0..stamp.len.div_ceil(CHUNK) {
-            for (header_offset, header) in Chunk::read(&file, number).map_err(|fault| fault.in_file(&path))?.lines() {
-                line += 1;
-                if !header.trim_ascii().is_empty() {
-                    let columns =
-                        Columns::from_header(header, with_units).map_err(|cause| Error::line(&path, line, cause))?;
-                    return Ok(Self { name, path, text_path, stamp, columns, header: header.into(), header_offset });
-                }
+/// A line that is not blank.
+struct Line {
+    number: u64,
+    offset: u64,
+    text: Vec<u8>,
+}
+
+/// Shows `judge` the first lines of `text` that are not blank, until it gives 0; returns the first that it likes best.
+fn best_line(path: &Path, text: &Path, judge: impl Fn(&[u8]) -> usize) -> Result<Line> {
+    let file = OpenFile::open(text).map_err(|fault| fault.in_file(path))?;
+    let (mut best, mut number, mut seen) = (None::<(usize, Line)>, 0, 0);
+    'search: for chunk in 0..file.len().div_ceil(CHUNK) {
+        for (offset, text) in Chunk::read(&file, chunk).map_err(|fault| fault.in_file(path))?.lines() {
+            number += 1;
+            // A spreadsheet's empty row is separators alone.
+            if text.iter().all(|byte| b" \t,;".contains(byte)) {
+                continue;
+            }
+            let faults = judge(text);
+            if best.as_ref().is_none_or(|(least, _)| faults < *least) {
+                best = Some((faults, Line { number, offset, text: text.into() }));
+            }
+            seen += 1;
+            if faults == 0 || seen > MOST_TITLE_LINES {
+                break 'search;
             }
         }
-        Err(Error::file(&path, "it is empty; a manifest starts with a line of column names"))
+    }
+    best.map(|(_, line)| line)
+        .ok_or_else(|| Error::file(path, "it is empty; a manifest starts with a line of column names"))
+}
+
+impl Manifest {
+    pub(super) fn open((name, path): Listed, wanted: Wanted, index_dir: &Path, progress: &Progress) -> Result<Self> {
+        let path = std::path::absolute(&path).at("read", &path)?;
+        let mut text_path = transcode::plain_text(&path, index_dir, progress)?;
+        let mut header = best_line(&path, &text_path, |line| Dialect::guess(line, wanted).1)?;
+        let (dialect, _) = Dialect::guess(&header.text, wanted);
+        if let Dialect::Quoted(separator) = dialect {
+            text_path = transcode::unquoted((&path, &text_path), separator, header.number, index_dir, progress)?;
+            header = best_line(&path, &text_path, |_| 0)?;
+        }
+        let columns = match dialect {
+            _ if header.text.contains(&0) => {
+                Err(Error::invalid("this is not UTF-8 text; UTF-16 needs its byte order mark"))
+            }
+            Dialect::Tabs => Columns::tabs(&header.text, wanted),
+            Dialect::Quoted(separator) => Columns::arrays(&header.text, separator, wanted),
+            Dialect::JsonLines => Ok(Columns::objects(wanted)),
+        };
+        let columns = columns.map_err(|cause| Error::line(&path, header.number, cause))?;
+        // With no header, a line that is not an object is a bad row and no title.
+        let (header, first_row) =
+            if dialect == Dialect::JsonLines { (Vec::new(), 0) } else { (header.text, header.offset + 1) };
+        Ok(Self { name, stamp: Stamp::of(&text_path)?, path, text_path, columns, header, first_row })
     }
 
     pub(super) fn chunks(&self) -> u64 {
@@ -128,8 +171,8 @@ impl Manifest {
             .map_err(|fault| fault.in_file(&self.path))
     }
 
-    /// Whether this line is a row: neither blank nor the header.
+    /// Whether this line is a row: neither blank, nor the header or above it.
     pub(super) fn is_row(&self, offset: u64, line: &[u8]) -> bool {
-        offset > self.header_offset && !line.trim_ascii().is_empty()
+        offset >= self.first_row && !line.trim_ascii().is_empty()
     }
 }

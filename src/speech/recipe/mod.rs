@@ -1,11 +1,13 @@
 //! One section of a SeamlessM4T recipe.
 
+mod columns;
 mod file;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::columns::ColumnNames;
 use crate::audio::Channels;
 use crate::error::{Error, Result};
 
@@ -21,6 +23,11 @@ pub struct Recipe {
     pub manifest_list_path: Option<PathBuf>,
     /// The folder that manifest names are relative to.
     pub manifest_path_prefix: Option<PathBuf>,
+    /// What the manifests' columns are called.
+    #[serde(deserialize_with = "null_as_default")]
+    pub columns: ColumnNames,
+    /// The language of rows that have none.
+    pub default_lang: Option<String>,
     /// From audio to features.
     #[serde(deserialize_with = "null_as_default")]
     pub audio: AudioRecipe,
@@ -187,6 +194,8 @@ impl Default for Recipe {
             manifest_list: None,
             manifest_list_path: None,
             manifest_path_prefix: None,
+            columns: ColumnNames::default(),
+            default_lang: None,
             audio: AudioRecipe::default(),
             text_tokenization: TextRecipe::default(),
             unit_tokenization: UnitRecipe::default(),

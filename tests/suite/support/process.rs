@@ -49,7 +49,11 @@ pub fn launch(ranks: usize, folder: &Path, program: impl AsRef<OsStr>) -> Comman
     let mut command = Command::new("timeout");
     command.args(["--kill-after=5", "300"]).current_dir(folder).env("XDG_CACHE_HOME", folder.join("user-cache"));
     if ranks > 1 {
-        command.args(["mpirun", "--oversubscribe", "--bind-to", "none", "-n", &ranks.to_string()]);
+        // Only options that MPICH's launcher takes too.
+        command.args(["mpirun", "--bind-to", "none", "-n", &ranks.to_string()]);
+        command
+            .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
+            .env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
         command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
         // Two mpiruns that start together race to make the default folder. The fabric probes take a second a rank.
         command.env("OMPI_MCA_orte_tmpdir_base", folder).env("OMPI_MCA_pml", "ob1");
@@ -115,10 +119,21 @@ impl Job {
         std::env::var(CHILD_VARIABLE).unwrap()
     }
 
+    fn select<'a>(&self, command: &'a mut Command, case: &str) -> &'a mut Command {
+        let arguments = ["--exact", &self.test, "--include-ignored", "--nocapture", "--quiet"];
+        command.args(arguments).envs(self.variables.clone()).env(CHILD_VARIABLE, case)
+    }
+
+    /// One process with no wrapper, so that it can be killed.
+    pub fn bare_command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        self.select(&mut command, "");
+        command
+    }
+
     /// `command` starts this test binary.
     pub fn finish(&self, command: &mut Command, case: &str) -> Outcome {
-        let arguments = ["--exact", &self.test, "--include-ignored", "--nocapture", "--quiet"];
-        let outcome = Outcome::of(command.args(arguments).envs(self.variables.clone()).env(CHILD_VARIABLE, case));
+        let outcome = Outcome::of(self.select(command, case));
         assert!(!outcome.stdout.contains("running 0 tests"), "{} did not run", self.test);
         outcome
     }

@@ -1,0 +1,67 @@
+"""rankwise alone, at one and at ten times a large job's size. It prints each figure beside its limit."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+WORDS = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
+TOKENIZER = Path(__file__).parents[1] / "tests/stored/speech-1/spm.model"
+
+
+def timed(*arguments: object) -> list[float]:
+    """The numbers that a workload of timed.rs prints."""
+    return [
+        float(word) for word in subprocess.check_output([os.environ["RANKWISE_TIMED"], *map(str, arguments)]).split()
+    ]
+
+
+def write_recipe(folder: Path, rows: int) -> Path:
+    """Rows of 5 to 25 words and 20 to 100 units, which all name one clip."""
+    rng, manifest = random.Random(0), folder / f"{rows}.tsv"
+    tails = [
+        f"{' '.join(rng.choices(WORDS, k=rng.randint(5, 25)))}\t"
+        f"{' '.join(map(str, rng.choices(range(1000), k=rng.randint(20, 100))))}\teng\t{rng.uniform(1, 14):.2f}\n"
+        for _ in range(10_000)
+    ]
+    with manifest.open("w") as out:
+        out.write("id\taudio\traw_tgt_text\ttgt_text\ttgt_lang\tduration\n")
+        for first in range(0, rows, len(tails)):
+            out.writelines(f"row-{row}\tpcm.wav\t{tail}" for row, tail in enumerate(tails, first))
+    section = {
+        "manifest_list": manifest.name,
+        "audio": {"audio_root_dir": str(TOKENIZER.parents[1] / "clips")},
+        "text_tokenization": {"spm_path": str(TOKENIZER), "langtoks": ["eng"]},
+        "unit_tokenization": {"num_units": 1000, "langtoks": ["eng"]},
+        "max_frames_per_batch": 20_000,
+        "shuffle_window": 0,
+        "batch_ranks": 8,
+        "num_threads": 2,
+        "index_dir": "index",
+    }
+    recipe = manifest.with_suffix(".yaml")
+    recipe.write_text(json.dumps({"train_data": section}))
+    return recipe
+
+
+def scale(scratch: Path) -> bool:
+    held = True
+    for rows in 10**6, 10**7:
+        recipe = write_recipe(scratch, rows)
+        (indexing, _), (opening, _) = timed("open", recipe), timed("open", recipe)
+        own_bytes, resuming, _ = timed("resume", recipe)
+        rate = rows / indexing / 2
+        print(
+            f"{rows:,} rows: indexed in {indexing:.1f} s, {rate:,.0f} rows a second and core (at least 50,000); "
+            f"opened in {opening:.3f} s (at most 1); resumed at 99% in {resuming:.2f} s (at most 2), "
+            f"with {own_bytes / 1e6:.0f} MB of its own (at most 200)",
+            flush=True,
+        )
+        held &= rate >= 50_000 and opening < 1 and resuming < 2 and own_bytes < 200e6
+    for files in 2_000, 20_000:
+        own_bytes, seconds, _ = timed("replay-files", scratch / f"cache-{files}", files)
+        print(
+            f"a cached epoch of {files:,} files: replayed in {seconds:.2f} s, with {own_bytes / 1e6:.0f} MB", flush=True
+        )
+    return held

@@ -1,0 +1,102 @@
+//! Ogg Opus (RFC 7845). It is always decoded at 48 kHz, the only rate at which this decoder is right.
+
+use opus_decoder::OpusDecoder;
+
+use super::Extent;
+use super::mono::Mono;
+use super::ogg::Pages;
+use super::span::Span;
+use crate::format::{Cursor, Fault, Parsed, malformed};
+
+pub(super) const MAGIC: &[u8] = b"OpusHead";
+const RATE: u32 = 48_000;
+/// 120 ms.
+const LONGEST_PACKET: usize = 5760;
+
+struct Head {
+    channels: usize,
+    /// Samples at the start that only warm the decoder up.
+    pre_skip: usize,
+    gain: f32,
+}
+
+fn read_head(pages: &mut Pages) -> Parsed<Head> {
+    let mut head = None;
+    pages.next(|packet| {
+        let mut fields = Cursor::new(packet.strip_prefix(MAGIC).unwrap_or_default());
+        let ([version, channels], pre_skip, _rate, gain, mapping) = (
+            fields.read::<[u8; 2]>()?,
+            fields.read::<u16>()?,
+            fields.read::<u32>()?,
+            fields.read::<i16>()?,
+            fields.read::<u8>()?,
+        );
+        if version > 15 || mapping != 0 || !matches!(channels, 1 | 2) {
+            return malformed(format!(
+                "only mono and stereo Opus is read, and this has {channels} channels in mapping {mapping}"
+            ));
+        }
+        head = Some(Head {
+            channels: channels.into(),
+            pre_skip: pre_skip.into(),
+            gain: 10f32.powf(f32::from(gain) / 5120.0),
+        });
+        Ok(())
+    })?;
+    head.map_or_else(|| malformed("it has no Opus header"), Ok)
+}
+
+pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
+    let mut pages = Pages::new(span, 128);
+    let pre_skip = read_head(&mut pages)?.pre_skip as u64;
+    Ok(pages.plausible_end(span, RATE)?.map(|end| Extent { rate: RATE, samples: end.saturating_sub(pre_skip) }))
+}
+
+fn damaged(cause: opus_decoder::OpusError) -> Fault {
+    Fault::Malformed(format!("it is damaged ({cause})"))
+}
+
+pub(super) fn decode(span: Span, out: &mut Mono) -> Parsed<()> {
+    let mut pages = Pages::new(span, 64 << 10);
+    let Head { channels, pre_skip, gain } = read_head(&mut pages)?;
+    let mut decoder = OpusDecoder::new(RATE, channels).map_err(damaged)?;
+    let (mut pcm, mut has_tags, mut decoded) = (vec![0.0; LONGEST_PACKET * channels], false, 0);
+    // The position of the first decoded sample, known once a page of audio has ended.
+    let mut start = None;
+    let end = loop {
+        let page = pages.next(|packet| {
+            if !std::mem::replace(&mut has_tags, true) {
+                return if packet.starts_with(b"OpusTags") {
+                    Ok(())
+                } else {
+                    malformed("its Opus headers are incomplete")
+                };
+            }
+            if packet.is_empty() {
+                return malformed("it is damaged: a packet is empty");
+            }
+            // The end is cut afterwards, so a packet counts against the limit only when the next comes.
+            out.admit(RATE, 0)?;
+            let len = decoder.decode_float(packet, &mut pcm, false).map_err(damaged)?;
+            let skipped = pre_skip.saturating_sub(decoded).min(len);
+            out.extend(&pcm[skipped * channels..len * channels], channels, |sample| sample * gain);
+            decoded += len;
+            Ok(())
+        })?;
+        if page.last {
+            break page.granule;
+        }
+        if start.is_none() && page.granule > 0 {
+            start = Some(page.granule - decoded as i64);
+        }
+    };
+    // A stream of one page that starts late has nothing to be cut by.
+    let start = start.unwrap_or(end.saturating_sub(decoded as i64).max(0));
+    match usize::try_from(end.saturating_sub(start)) {
+        Ok(declared) if start >= 0 && (pre_skip..=decoded).contains(&declared) => {
+            out.samples.truncate(declared - pre_skip);
+            out.admit(RATE, 0)
+        }
+        _ => malformed(format!("it is damaged: it ends at sample {end}, and holds {decoded} from {start} on")),
+    }
+}

@@ -1,0 +1,85 @@
+//! Samples that are stored one after another, as in WAV and SPHERE.
+
+use super::Extent;
+use super::mono::Mono;
+use super::span::Span;
+use crate::format::{Parsed, malformed};
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// Little-endian; a single byte is unsigned.
+    Integer,
+    /// Signed integers, a single byte too.
+    BigEndian,
+    Float,
+    ALaw,
+    MuLaw,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Encoding {
+    pub(super) kind: Kind,
+    pub(super) channels: usize,
+    pub(super) rate: u32,
+    pub(super) sample_bytes: usize,
+}
+
+/// Where a clip's samples are, all of which are there.
+pub(super) struct Samples {
+    encoding: Encoding,
+    offset: u64,
+    frames: u64,
+}
+
+impl Samples {
+    /// `len` bytes at `offset`, which is within `span`.
+    pub(super) fn new(span: Span, encoding: Encoding, offset: u64, len: u64) -> Parsed<Self> {
+        match span.len - offset {
+            rest if len > rest => malformed(format!("it is cut short: {rest} of {len} bytes of samples are there")),
+            _ => Ok(Self { encoding, offset, frames: len / (encoding.channels * encoding.sample_bytes) as u64 }),
+        }
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent { rate: self.encoding.rate, samples: self.frames }
+    }
+
+    pub(super) fn decode(&self, span: Span, out: &mut Mono) -> Parsed<()> {
+        let Encoding { kind, channels, rate, sample_bytes } = self.encoding;
+        out.admit(rate, self.frames as usize)?;
+        let data = span.read_up_to(self.offset, self.frames * (channels * sample_bytes) as u64)?;
+        let integer = |bytes| i32::from_le_bytes(bytes) as f32 / 2_147_483_648.0;
+        match (kind, sample_bytes) {
+            (Kind::Integer, 1) => out.extend(&data, channels, |byte| (f32::from(byte) - 128.0) / 128.0),
+            (Kind::Integer, 2) => {
+                out.extend(data.as_chunks().0, channels, |bytes| f32::from(i16::from_le_bytes(bytes)) / 32_768.0)
+            }
+            (Kind::Integer, 3) => out.extend(data.as_chunks().0, channels, |[a, b, c]| integer([0, a, b, c])),
+            (Kind::Integer, _) => out.extend(data.as_chunks().0, channels, integer),
+            (Kind::BigEndian, 1) => out.extend(&data, channels, |a| integer([0, 0, 0, a])),
+            (Kind::BigEndian, 2) => out.extend(data.as_chunks().0, channels, |[a, b]| integer([0, 0, b, a])),
+            (Kind::BigEndian, 3) => out.extend(data.as_chunks().0, channels, |[a, b, c]| integer([0, c, b, a])),
+            (Kind::BigEndian, _) => out.extend(data.as_chunks().0, channels, |[a, b, c, d]| integer([d, c, b, a])),
+            (Kind::Float, 4) => out.extend(data.as_chunks().0, channels, f32::from_le_bytes),
+            (Kind::Float, _) => out.extend(data.as_chunks().0, channels, |bytes| f64::from_le_bytes(bytes) as f32),
+            (Kind::ALaw, _) => out.extend(&data, channels, a_law),
+            (Kind::MuLaw, _) => out.extend(&data, channels, mu_law),
+        }
+        Ok(())
+    }
+}
+
+/// ITU-T G.711.
+fn a_law(byte: u8) -> f32 {
+    let byte = i32::from(byte ^ 0x55);
+    let (segment, step) = (byte >> 4 & 7, (byte & 15) << 4 | 8);
+    let magnitude = if segment == 0 { step } else { (step + 256) << (segment - 1) };
+    (if byte & 0x80 == 0 { -magnitude } else { magnitude }) as f32 / 32_768.0
+}
+
+/// ITU-T G.711.
+fn mu_law(byte: u8) -> f32 {
+    let byte = i32::from(!byte);
+    let magnitude = ((((byte & 15) << 3) + 132) << (byte >> 4 & 7)) - 132;
+    (if byte & 0x80 == 0 { magnitude } else { -magnitude }) as f32 / 32_768.0
+}

@@ -1,0 +1,128 @@
+//! The project's own parsers, each as a function of arbitrary bytes that must never panic.
+//!
+//! `fuzz/` runs them under libFuzzer, and the tests here on seeded mutations of small files.
+
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::audio::{AudioReader, Channels};
+use crate::cache::BatchFile;
+use crate::format::torch;
+use crate::format::zip::ZipWriter;
+use crate::speech::{LoaderState, fuzzing as speech};
+
+/// A name, a parser, and sound inputs to start from. A parser may write in the folder that it is given.
+pub type Target = (&'static str, fn(&[u8], &Path), fn() -> Vec<Vec<u8>>);
+
+/// Every parser.
+pub const TARGETS: [Target; 6] = [
+    ("pickle", pickle, pickles),
+    ("archive", archive, || vec![stored("speech-1/cache/00001/000000.zip"), stored("checkpoint-1/checkpoint.pt")]),
+    ("manifest", speech::manifest, speech::manifests),
+    ("audio", audio, clips),
+    ("index", speech::index, speech::indexes),
+    ("state", state, || vec![stored("speech-1/state.json")]),
+];
+
+fn stored(name: &str) -> Vec<u8> {
+    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(name)).unwrap()
+}
+
+pub(crate) fn written(folder: &Path, name: &str, bytes: &[u8]) -> std::path::PathBuf {
+    let path = folder.join(name);
+    std::fs::write(&path, bytes).unwrap();
+    path
+}
+
+/// The pickle goes into a sound archive, so that no checksum stands in the way. What is read must survive a round trip.
+fn pickle(bytes: &[u8], _: &Path) {
+    let mut archive = ZipWriter::new(Vec::new());
+    for (name, content) in [("a/data.pkl", bytes), ("a/data/0", &[1; 96]), ("a/data/1", &[0; 5056])] {
+        archive.add(name, content, crc32fast::hash(content)).unwrap();
+    }
+    let Ok(value) = torch::decode(archive.finish().unwrap().into()) else { return };
+    if let Some(encoded) = torch::encode(&value).ok().filter(|encoded| encoded.len_bound() < 1 << 20) {
+        let mut again = Vec::new();
+        encoded.write_to(&mut again).unwrap();
+        torch::decode(again.into()).unwrap();
+    }
+}
+
+fn pickles() -> Vec<Vec<u8>> {
+    let archive = crate::format::zip::Archive::open(Bytes::from(stored("checkpoint-1/checkpoint.pt"))).unwrap();
+    let objects = b"\x80\x04\x8c\x01m\x8c\x01C\x93)\x81\x94}(K\x01]q\x01(G\0\0\0\0\0\0\0\0C\x01xeK\x02h\x01\x8a\x01\x05\x8f(N\x90ub.";
+    vec![archive.read(&archive.entries[0]).unwrap().into(), objects.into()]
+}
+
+fn archive(bytes: &[u8], folder: &Path) {
+    let _ = torch::decode(Bytes::copy_from_slice(bytes));
+    if let Ok(file) = BatchFile::open(&written(folder, "batch.zip", bytes)) {
+        (0..file.items()).for_each(|place| drop(file.item(place)));
+    }
+}
+
+/// The first line follows the file's name in the audio cell, and the rest is the file.
+fn audio(bytes: &[u8], folder: &Path) {
+    let (numbers, clip) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1));
+    // No separator, so that the cell names nothing outside the folder.
+    let cell = format!("clip{}", String::from_utf8_lossy(numbers).replace('/', ""));
+    written(folder, "clip", clip);
+    let mut reader = AudioReader::default();
+    if let Ok(samples) = reader.read(folder, &cell, 16_000, Channels::Mean, 2.0) {
+        assert!(samples.len() <= 32_001);
+    }
+    let _ = reader.measure(folder, &cell, 16_000);
+}
+
+fn clips() -> Vec<Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/clips");
+    let mut names = crate::format::list_names(&folder).unwrap();
+    names.sort();
+    names.iter().map(|name| [&b":0\n"[..], &stored(&format!("clips/{name}"))].concat()).collect()
+}
+
+fn state(bytes: &[u8], folder: &Path) {
+    if let Ok(state) = serde_json::from_slice::<LoaderState>(bytes) {
+        assert_eq!(LoaderState::from_value(&state.to_value()).unwrap(), state);
+        speech::resume(&state, folder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+
+    fn mutated(mut bytes: Vec<u8>, edits: &[(Index, u8, u8)]) -> Vec<u8> {
+        for &(place, kind, byte) in edits.iter().take(bytes.len() / 8) {
+            let place = place.index(bytes.len().max(1));
+            match (kind, bytes.get_mut(place)) {
+                (0, _) => bytes.truncate(place + 1),
+                (1, _) => bytes.insert(place, byte),
+                (2, Some(slot)) => *slot = b"\0\xff\"\n\t,9"[usize::from(byte) % 7],
+                (_, Some(slot)) => *slot ^= 1 << (byte % 8),
+                (_, None) => {}
+            }
+        }
+        bytes
+    }
+
+    #[test]
+    fn no_parser_panics_on_a_damaged_file() {
+        for (name, parse, seeds) in TARGETS {
+            let (folder, seeds) = (tempfile::tempdir().unwrap(), seeds());
+            let rng_seed = prop::test_runner::RngSeed::Fixed(1);
+            let config = ProptestConfig { rng_seed, cases: 600, failure_persistence: None, ..Default::default() };
+            proptest!(config, |(seed: Index, edits in prop::collection::vec((any::<Index>(), 0..8u8, any::<u8>()), 0..4))| {
+                parse(&mutated(seed.get(&seeds).clone(), &edits), folder.path());
+            });
+            let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/found");
+            for case in crate::format::list_names(&found).unwrap().iter().filter(|case| case.starts_with(name)) {
+                parse(&std::fs::read(found.join(case)).unwrap(), folder.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Which line of a manifest is its header, and how its cells are written.
+
+use super::columns::{Wanted, is_named};
+
+/// Of the lines that are not blank, so many may be a title.
+pub(super) const MOST_TITLE_LINES: usize = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Dialect {
+    /// With no quoting.
+    Tabs,
+    /// A spreadsheet's: this separator, and quoting.
+    Quoted(u8),
+    /// There is no header.
+    JsonLines,
+}
+
+impl Dialect {
+    /// The dialect in which `line` has the most of the names that a header needs, and how many it then lacks.
+    pub(super) fn guess(line: &[u8], wanted: Wanted) -> (Self, usize) {
+        if line.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\"")) {
+            return (Self::JsonLines, 0);
+        }
+        let line = String::from_utf8_lossy(line);
+        let lacking = |dialect: Self| {
+            let cells: Vec<&str> = match dialect {
+                Self::Quoted(separator) => {
+                    line.split(char::from(separator)).map(|cell| cell.trim().trim_matches('"')).collect()
+                }
+                _ => line.split('\t').collect(),
+            };
+            (dialect, wanted.required().filter(|name| !cells.iter().any(|cell| is_named(cell, name))).count())
+        };
+        // Tabs go with quoting only where the header itself is quoted.
+        let all = [Self::Tabs, Self::Quoted(b','), Self::Quoted(b';'), Self::Quoted(b'\t')].map(lacking);
+        all.into_iter().min_by_key(|&(_, lacking)| lacking).unwrap_or(all[0])
+    }
+}

@@ -1,0 +1,30 @@
+//! A recipe's `columns` keys.
+
+use serde::{Deserialize, Serialize};
+
+/// The name of the column that holds each part of a row. The defaults are SeamlessM4T's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ColumnNames {
+    /// `audio`.
+    pub audio: String,
+    /// `raw_tgt_text`; in fairseq's speech-to-text manifests, `tgt_text`.
+    pub text: String,
+    /// `tgt_text`.
+    pub units: String,
+    /// `tgt_lang`.
+    pub language: String,
+    /// `id`, which need not be there.
+    pub id: String,
+    /// `duration`, in seconds, which need not be there.
+    pub duration: String,
+}
+
+impl Default for ColumnNames {
+    fn default() -> Self {
+        let [audio, text, units, language, id, duration] =
+            ["audio", "raw_tgt_text", "tgt_text", "tgt_lang", "id", "duration"].map(String::from);
+        Self { audio, text, units, language, id, duration }
+    }
+}
