@@ -27,6 +27,10 @@ impl Resamplers {
         if from == to || samples.is_empty() {
             return Ok(());
         }
+        // The transform panics on what is not finite, and its sums must not overflow.
+        if !samples.iter().fold(true, |sound, sample| sound & (sample.abs() < 1e20)) {
+            return Err(refused("a sample is not finite or far past full scale"));
+        }
         if self.by_rates.len() > MOST_KEPT {
             self.by_rates.clear();
         }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use rankwise::speech::SpeechBatch;
 
-use crate::support::{Corpus, assert_contains, assert_fails, ids, rankwise};
+use crate::support::{Corpus, assert_contains, assert_fails, rankwise};
 
 const FAIL: &str = "fixed_batch_size: 2; on_bad_row: fail";
 const CLEAN: &str = "id\taudio\traw_tgt_text\ttgt_text\ttgt_lang
@@ -57,7 +57,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
         COMMAS.into(),
         format!("\u{feff}{}", COMMAS.trim_end()),
         format!("A title,,,,\n,,,,\n{}", COMMAS.replace('\n', "\n,,,,\n")),
-        COMMAS.replace("\"\"; three", "\"\";\nthree"),
+        COMMAS.replace(",1 2,", ",\"1\r\n2\","),
         format!("sep=;\n{}", quoted(";")),
         quoted("\t"),
     ];
@@ -68,9 +68,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
         gzip(&utf16(COMMAS, u16::to_le_bytes)[..]),
     ];
     for (number, manifest) in texts.map(String::into_bytes).into_iter().chain(encoded).enumerate() {
-        let found = batches(&corpus, manifest, FAIL).unwrap();
-        // This model has no normaliser, so a line break in a cell is a token of its own.
-        assert!(found == expected || number == 13 && ids(&found) == ids(&expected), "variant {number}");
+        assert!(batches(&corpus, manifest, FAIL).unwrap() == expected, "variant {number}");
     }
 }
 
