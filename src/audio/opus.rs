@@ -1,6 +1,6 @@
-//! Ogg Opus (RFC 7845). It is always decoded at 48 kHz, the only rate at which this decoder is right.
+//! Ogg Opus (RFC 7845). It is decoded at 48 kHz, the rate that its positions count in.
 
-use opus_decoder::OpusDecoder;
+use opus_pure::OpusDecoder;
 
 use super::Extent;
 use super::mono::Mono;
@@ -49,20 +49,34 @@ fn read_head(pages: &mut Pages) -> Parsed<Head> {
 pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
     let mut pages = Pages::new(span, 128);
     let pre_skip = read_head(&mut pages)?.pre_skip as u64;
-    Ok(pages.plausible_end(span, RATE)?.map(|end| Extent { rate: RATE, samples: end.saturating_sub(pre_skip) }))
+    // A piece of a longer stream starts late: by what its first page of audio claims, and does not hold.
+    let (mut has_tags, mut held) = (false, 0);
+    let start = loop {
+        let page = pages.next(|packet| {
+            if std::mem::replace(&mut has_tags, true) {
+                held += opus_pure::packet::samples_48k(packet).map_err(damaged)? as u64;
+            }
+            Ok(())
+        })?;
+        if page.last || page.granule > 0 {
+            break (page.granule.max(0) as u64).saturating_sub(held);
+        }
+    };
+    let samples = |end: u64| end.saturating_sub(start).saturating_sub(pre_skip);
+    Ok(pages.plausible_end(span, RATE)?.map(|end| Extent { rate: RATE, samples: samples(end) }))
 }
 
-fn damaged(cause: opus_decoder::OpusError) -> Fault {
+fn damaged(cause: opus_pure::Error) -> Fault {
     Fault::Malformed(format!("it is damaged ({cause})"))
 }
 
 pub(super) fn decode(span: Span, out: &mut Mono) -> Parsed<()> {
     let mut pages = Pages::new(span, 64 << 10);
     let Head { channels, pre_skip, gain } = read_head(&mut pages)?;
-    let mut decoder = OpusDecoder::new(RATE, channels).map_err(damaged)?;
+    let mut decoder = OpusDecoder::new(RATE as i32, channels).map_err(damaged)?;
     let (mut pcm, mut has_tags, mut decoded) = (vec![0.0; LONGEST_PACKET * channels], false, 0);
     // The position of the first decoded sample, known once a page of audio has ended.
-    let mut start = None;
+    let (mut start, mut reached) = (None, 0);
     let end = loop {
         let page = pages.next(|packet| {
             if !std::mem::replace(&mut has_tags, true) {
@@ -77,15 +91,19 @@ pub(super) fn decode(span: Span, out: &mut Mono) -> Parsed<()> {
             }
             // The end is cut afterwards, so a packet counts against the limit only when the next comes.
             out.admit(RATE, 0)?;
-            let len = decoder.decode_float(packet, &mut pcm, false).map_err(damaged)?;
+            let len = decoder.decode(packet, LONGEST_PACKET, &mut pcm).map_err(damaged)?;
             let skipped = pre_skip.saturating_sub(decoded).min(len);
             out.extend(&pcm[skipped * channels..len * channels], channels, |sample| sample * gain);
             decoded += len;
             Ok(())
         })?;
+        if page.granule < reached && (page.last || page.granule >= 0) {
+            return malformed(format!("it is damaged: its position goes back from {reached} to {}", page.granule));
+        }
         if page.last {
             break page.granule;
         }
+        reached = reached.max(page.granule);
         if start.is_none() && page.granule > 0 {
             start = Some(page.granule - decoded as i64);
         }

@@ -14,20 +14,23 @@ pub(super) fn read_header(span: Span) -> Parsed<Samples> {
     };
     let header = span.read_up_to(0, offset)?;
     let header = String::from_utf8_lossy(&header);
+    if !header.lines().any(|line| line.trim() == "end_head") {
+        return malformed("its SPHERE header has no end");
+    }
     // A line is a name, a type and a value.
     let text = |name: &str| {
         let lines = header.lines().take_while(|line| line.trim() != "end_head");
         lines.map(str::split_ascii_whitespace).find_map(|mut words| (words.next()? == name).then(|| words.nth(1))?)
     };
-    let number = |name: &str| match text(name).and_then(|value| value.trim_end_matches(".0").parse::<u64>().ok()) {
-        Some(number) => Ok(number),
-        None => malformed(format!("its SPHERE header has no {name}")),
+    let number = |name: &str| match text(name).and_then(|value| value.parse::<f64>().ok()) {
+        Some(number @ 0.0..) if number.fract() == 0.0 => Ok(number as u64),
+        _ => malformed(format!("its SPHERE header has no {name}")),
     };
     let (coding, order) = (text("sample_coding").unwrap_or("pcm"), text("sample_byte_format").unwrap_or_default());
     let (kind, sample_bytes) = match (coding, order) {
-        ("ulaw" | "mu-law", _) => (Kind::MuLaw, 1),
+        ("ulaw" | "mu-law", _) | ("pcm", "mu-law") => (Kind::MuLaw, 1),
         ("alaw", _) => (Kind::ALaw, 1),
-        ("pcm", _) if number("sample_n_bytes")? == 1 => (Kind::BigEndian, 1),
+        ("pcm", "" | "1" | "01" | "10") if number("sample_n_bytes")? == 1 => (Kind::BigEndian, 1),
         ("pcm", "01" | "012" | "0123") => (Kind::Integer, number("sample_n_bytes")?),
         ("pcm", "10" | "210" | "3210") => (Kind::BigEndian, number("sample_n_bytes")?),
         _ => {

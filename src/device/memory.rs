@@ -20,7 +20,7 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        // SAFETY: it is our allocation, and freeing waits for work that uses it.
+        // SAFETY: it is our allocation, and its owner has waited for the work that uses it.
         let _ = self.device.status(|| unsafe { sys::cuMemFree_v2(self.address) });
     }
 }

@@ -18,8 +18,17 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn is_set(name: &str) -> bool {
+    variable(name).is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"))
+}
+
+fn path_in(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(variable(name)?);
+    Some(path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest)))
+}
+
 fn hub_home() -> Option<PathBuf> {
-    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(user_cache_folder().ok()?.join("huggingface")))
+    path_in("HF_HOME").or_else(|| Some(user_cache_folder().ok()?.join("huggingface")))
 }
 
 impl HubFile {
@@ -44,29 +53,23 @@ impl HubFile {
         if let Some(theirs) = self.in_python_cache() {
             return Ok(theirs);
         }
-        // One rank downloads, and those that share its folder wait.
-        let _lock = FileLock::wait(path.parent().unwrap_or(&folder), "", progress)?;
-        if !path.is_file() {
-            let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| HUB.into());
-            let Self { repository, revision, name } = self;
-            let url = format!("{}/{repository}/resolve/{revision}/{name}", endpoint.trim_end_matches('/'));
-            let offline = variable("HF_HUB_OFFLINE")
-                .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes" | "on"));
-            let outcome =
-                if offline { Err(Error::invalid("HF_HUB_OFFLINE is set")) } else { download(&url, &path, progress) };
-            outcome.map_err(|cause| {
-                Error::invalid(format!(
-                    "cannot download {url}: {cause}; or put {name} in a folder, and name that as \
-                     text_tokenization.model_dir"
-                ))
-            })?;
-        }
-        Ok(path)
+        let (Self { repository, revision, name }, endpoint) = (self, variable("HF_ENDPOINT").unwrap_or(HUB.into()));
+        let url = format!("{}/{repository}/resolve/{revision}/{name}", endpoint.trim_end_matches('/'));
+        let outcome = match ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_set(name)) {
+            Some(switch) => Err(Error::invalid(format!("{switch} is set"))),
+            // One rank downloads, and those that share its folder wait.
+            None => FileLock::wait(path.parent().unwrap_or(&folder), "", progress)
+                .and_then(|_lock| if path.is_file() { Ok(()) } else { download(&url, &path, progress) }),
+        };
+        let advice = format!("or put {name} in a folder, and name that as text_tokenization.model_dir");
+        outcome.map(|()| path).map_err(|cause| Error::invalid(format!("cannot download {url}: {cause}; {advice}")))
     }
 
     /// Where `huggingface_hub` has it, if it does.
     fn in_python_cache(&self) -> Option<PathBuf> {
-        let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hub_home()?.join("hub")))?;
+        let cache = path_in("HF_HUB_CACHE")
+            .or_else(|| path_in("HUGGINGFACE_HUB_CACHE"))
+            .or_else(|| Some(hub_home()?.join("hub")))?;
         let model = cache.join(format!("models--{}", self.repository.replace('/', "--")));
         let commit = std::fs::read_to_string(model.join("refs").join(&self.revision)).unwrap_or(self.revision.clone());
         Some(model.join("snapshots").join(commit.trim()).join(&self.name)).filter(|path| path.is_file())
@@ -85,7 +88,7 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     use ureq::tls::{RootCerts, TlsConfig};
 
     const LARGEST: u64 = 1 << 30;
-    const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
+    const PAUSE_SECONDS: [u64; 5] = [1, 2, 4, 8, 8];
 
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider takes minutes to build")]
     let provider = rustls::crypto::ring::default_provider().into();
@@ -93,11 +96,13 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(provider);
     let agent = ureq::Agent::config_builder()
         .tls_config(tls.build())
+        .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_global(Some(Duration::from_secs(300)))
         .build()
         .new_agent();
-    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(hub_home()?.join("token")).ok());
+    let saved = || std::fs::read_to_string(path_in("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?).ok();
+    let token = variable("HF_TOKEN").or_else(saved).filter(|_| !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
     let attempt = || {
         let mut request = agent.get(url);
         if let Some(token) = &token {
@@ -105,11 +110,11 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
         }
         request.call()?.body_mut().with_config().limit(LARGEST).read_to_vec()
     };
-    let mut pauses = PAUSES.into_iter();
+    let mut pauses = PAUSE_SECONDS.into_iter().map(Duration::from_secs);
     let bytes = loop {
         use ureq::Error::{Io, StatusCode, Timeout};
         match (attempt(), pauses.next()) {
-            (Err(StatusCode(429 | 500..) | Io(_) | Timeout(_)), Some(pause)) => std::thread::sleep(pause),
+            (Err(StatusCode(408 | 429 | 500..) | Io(_) | Timeout(_)), Some(pause)) => std::thread::sleep(pause),
             (outcome, _) => break outcome.map_err(Error::invalid)?,
         }
         progress.advance(0)?;

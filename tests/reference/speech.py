@@ -50,6 +50,23 @@ def write_clips():
     torch.save(expected, "fbanks.pt")
 
 
+def started_late(ogg, samples):
+    """As a piece cut from a longer stream."""
+    pages = []
+    for rest in ogg.split(b"OggS")[1:]:
+        page, crc = bytearray(b"OggS" + rest), 0
+        if position := int.from_bytes(page[6:14], "little"):
+            page[6:14] = (position + samples).to_bytes(8, "little")
+        page[22:26] = bytes(4)
+        for byte in page:
+            crc ^= byte << 24
+            for _ in range(8):
+                crc = crc << 1 ^ (0x104C11DB7 if crc >> 31 else 0)
+        page[22:26] = crc.to_bytes(4, "little")
+        pages.append(page)
+    return b"".join(pages)
+
+
 def write_resampled_clips():
     """Kaldi's features after scipy's resampler with a long filter. Opus is decoded at 48 kHz, as rankwise does it."""
     import scipy.signal
@@ -68,6 +85,8 @@ def write_resampled_clips():
         lowpass = scipy.signal.firwin(400 * max(up, down) + 1, 1 / max(up, down), window=("kaiser", 12))
         resampled = scipy.signal.resample_poly(soundfile.read(name)[0].mean(1), up, down, window=lowpass)
         expected[name] = torch.from_numpy(fbank(resampled))
+    Path("late.opus").write_bytes(started_late(Path("0.5.opus").read_bytes(), 20 * 48_000))
+    expected["late.opus"] = expected["0.5.opus"]
     torch.save(expected, "fbanks.pt")
 
 

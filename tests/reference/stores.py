@@ -64,9 +64,10 @@ def write_blocks():
     write_block("integers", "00-04", data=np.zeros((4, 2), "u1"))
     write_block("flat", "00-04", data=np.zeros(4))
     write_block("unwritten", "00-04", shape=(4, WIDTH), dtype="f4")
-    write_block("half-written", "00-04", shape=(4, WIDTH), dtype="f4", chunks=(2, WIDTH))
-    with h5py.File("half-written/00-04.hdf5", "a") as file:
-        file["data"][:2] = 1
+    for folder, rows in (("half-written", slice(2)), ("begun-late", slice(2, 4))):
+        write_block(folder, "00-04", shape=(4, WIDTH), dtype="f4", chunks=(2, WIDTH))
+        with h5py.File(f"{folder}/00-04.hdf5", "a") as file:
+            file["data"][rows] = 1
     write_block("flipped", "00-04", data=np.ones((4, WIDTH), "f4"), fletcher32=True)
     flipped = bytearray(Path("flipped/00-04.hdf5").read_bytes())
     flipped[-100] ^= 1

@@ -117,7 +117,9 @@ fn resampling_and_opus_match_scipy_and_libsndfile() {
     python(corpus.folder(), "speech.write_resampled_clips");
     let expected = rankwise::load(corpus.path("fbanks.pt")).unwrap();
     corpus.list_clips(expected.as_dict().unwrap().iter().map(|(name, _)| name.as_str().unwrap()));
-    for (name, ours) in features(&corpus, "fixed_batch_size: 5; on_bad_row: fail", DType::F32) {
+    let rows = features(&corpus, "fixed_batch_size: 5; on_bad_row: fail", DType::F32);
+    assert_eq!(rows.len(), expected.as_dict().unwrap().len());
+    for (name, ours) in rows {
         let theirs = expected.get(&name).unwrap().as_tensor().unwrap().as_slice::<f32>().unwrap();
         assert_eq!(ours.len(), theirs.len(), "{name}");
         // The bins below the filters' edges; the narrow Opus clip has nothing above 4 kHz either.

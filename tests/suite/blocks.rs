@@ -135,6 +135,7 @@ fn h5py_numpy_and_rankwise_read_each_others_files() {
         ("flat", "shape [4]"),
         ("unwritten", "cut short"),
         ("half-written", "chunk"),
+        ("begun-late", "chunk"),
         ("flipped", ""),
     ] {
         assert_fails(merged(&path(name), |_| {}), &["00-04.hdf5", cause]);

@@ -57,11 +57,16 @@ fn a_cut_or_flipped_entry_is_computed_again() {
         fs::write(folder.path().join(&name), bytes).unwrap();
         get(&mut open(folder.path(), |options| options.threads = 1), &[7, 7])
     };
-    for place in (0..bytes.len()).step_by(7) {
+    for place in 0..bytes.len() {
         assert_eq!(get_from(&bytes[..place]), (vec![7.0, 7.5], vec![7]));
         assert_eq!(fs::read(folder.path().join(&name)).unwrap(), bytes);
         assert_eq!(get_from(&[&bytes[..place], &[bytes[place] ^ 16], &bytes[place + 1..]].concat()).0, [7.0, 7.5]);
     }
+    // What a writer leaves that is killed midway.
+    fs::remove_file(folder.path().join(&name)).unwrap();
+    fs::write(folder.path().join(name.with_extension("host-1-2.tmp")), &bytes[..99]).unwrap();
+    assert_eq!(get(&mut open(folder.path(), |_| {}), &[7]), (vec![7.0], vec![7]));
+    rankwise(folder.path(), "verify .").succeeded();
     fs::write(folder.path().join(&name), &bytes[..99]).unwrap();
     rankwise(folder.path(), "verify .").failed(&[name.to_str().unwrap()]);
 }

@@ -48,6 +48,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replacen('\n', "\r\n", 2),
         CLEAN.replace('\n', "\r"),
+        CLEAN.replacen('\n', "\r", 2).replacen('\n', "\r\n", 1),
         CLEAN.trim_end().into(),
         CLEAN.replace('\n', "\n\n\t\t\t\t\n \n"),
         format!("Export of audio, 2024\n\n\"by hand\n{CLEAN}"),
@@ -55,6 +56,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
         each_line(|line| line.rsplit('\t').collect::<Vec<_>>().join("\t")),
         each_line(|line| format!("\t{line}\tnote\t")),
         COMMAS.into(),
+        COMMAS.replace(",\"", ", \""),
         format!("\u{feff}{}", COMMAS.trim_end()),
         format!("A title,,,,\n,,,,\n{}", COMMAS.replace('\n', "\n,,,,\n")),
         COMMAS.replace(",1 2,", ",\"1\r\n2\","),
@@ -98,6 +100,7 @@ fn seamless_json_lines_and_fairseq_columns_are_read() {
         batch.speech_to_text.target_tokens.row(row).unwrap().as_slice::<i64>().unwrap()[..3].to_vec()
     };
     assert_eq!((tokens(batch, 0), &batch.text_to_units), (tokens(&expected[0], 1), &None));
+    assert_fails(corpus.batches(&keys.replace("{text:", "{language: lang, text:")), &["no column \"lang\""]);
     // The index of one mapping must not serve another.
     assert_fails(corpus.batches(&keys.replace("default_lang: fra", "default_lang: deu")), &["\"deu\""]);
 }
@@ -116,6 +119,9 @@ fn what_is_ambiguous_is_named_with_its_line() {
         (format!("title\n{}", CLEAN.replace("tgt_lang", "lang")).into(), &["a.tsv:2", "no column \"tgt_lang\""]),
         (COMMAS.replace("\"\",4", "\"five,4").into(), &["a.tsv:4", "none closes it"]),
         (COMMAS.replace("quatre", "\"quatre\" cinq").into(), &["a.tsv:3", "text follows the quote"]),
+        (COMMAS.replace("quatre", "\"").replace("\"\",4", "\",4").into(), &["a.tsv:3", "one in line 4"]),
+        (format!("\nw\ta0.wav\tone\t1\teng\n{CLEAN}").into(), &["a.tsv:2", "looks like a row"]),
+        (format!("{CLEAN}id\taudio\ttgt_text\traw_tgt_text\ttgt_lang\n").into(), &["a.tsv:5", "second header"]),
         (gzip(CLEAN.as_bytes())[..60].into(), &["cannot read", "a.tsv"]),
     ] {
         assert_fails(batches(&corpus, manifest, FAIL), causes);
@@ -172,4 +178,21 @@ fn a_wrong_duration_bursts_no_budget_and_puts_no_rank_out_of_step() {
         Ok(all.len())
     };
     assert_eq!(rankwise::run_threads(2, on_rank).unwrap(), [4, 4]);
+}
+
+#[test]
+fn a_packed_manifests_copy_outlives_a_touch_and_follows_an_edit() {
+    let corpus = Corpus::of(&[3]);
+    let copies = || {
+        let names = crate::support::files(&corpus.path("index")).into_iter().map(|(name, _)| name);
+        names.filter(|name| name.extension().is_some_and(|end| end == "tsv")).collect::<Vec<_>>()
+    };
+    let packed =
+        |text| gzip(format!("duration;audio;raw_tgt_text;tgt_text;tgt_lang\n0,25;a0.wav;{text};1;eng").as_bytes());
+    let first = batches(&corpus, packed("one"), FAIL).unwrap();
+    let before = copies();
+    corpus.write("a.tsv", packed("one"));
+    assert!(corpus.batches(FAIL).unwrap() == first && copies() == before && before.len() == 2);
+    corpus.write("a.tsv", packed("two"));
+    assert!(corpus.batches(FAIL).unwrap() != first && copies().len() == 2);
 }

@@ -42,6 +42,9 @@ pub fn every_collective(group: &Group) -> Result<()> {
         assert_eq!(floats, (0..50).map(|index| (index * scale) as f32).collect::<Vec<_>>());
         assert_eq!(integers, [(scale as u64) << 50]);
     }
+    let mut unsigned = [if rank == last { u64::MAX } else { 0 }; 8];
+    group.all_reduce(&mut unsigned, Reduce::Max)?;
+    assert_eq!(unsigned, [u64::MAX; 8]);
     // Large enough for a ring, whose last round may have fewer numbers than there are ranks.
     group.set_message_limit(1 << 30);
     for len in [50_001, size * 65_536 + 1, 700_003] {

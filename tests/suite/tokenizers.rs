@@ -56,22 +56,33 @@ fn a_published_models_tokenizer_is_downloaded_once() {
         [(403, vec![]), (200, b"<html>".to_vec()), (503, vec![]), (200, model)].map(|(status, body)| {
             let mut stream = hub.accept().unwrap().0;
             let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-            let request = lines.collect::<Vec<_>>().remove(0);
+            let request = lines.collect::<Vec<_>>().join("\n");
             let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
             stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
             request
         })
     });
-    let inspect = || {
+    let inspect = |variables: &[(&str, &str)]| {
         let mut command = rankwise_on(1, corpus.folder(), "inspect recipe.yaml");
-        for name in ["HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"] {
+        let is_the_hubs =
+            |name: &String| ["HF_", "HUGGINGFACE_", "TRANSFORMERS_"].iter().any(|start| name.starts_with(start));
+        for name in std::env::vars().map(|(name, _)| name).filter(is_the_hubs) {
             command.env_remove(name);
         }
-        Outcome::of(command.env("HF_ENDPOINT", &endpoint).env("NO_PROXY", "127.0.0.1"))
+        Outcome::of(command.env("HF_ENDPOINT", &endpoint).env("NO_PROXY", "127.0.0.1").envs(variables.iter().copied()))
     };
-    inspect().failed(&["403", "model_dir"]);
-    inspect().failed(&["no SentencePiece model"]);
-    inspect().succeeded();
-    assert_eq!(server.join().unwrap()[3], "GET /facebook/seamless-m4t-large/resolve/main/tokenizer.model HTTP/1.1");
-    inspect().succeeded();
+    let offline = [("HF_HUB_OFFLINE", "1"), ("HF_HOME", "python")];
+    inspect(&offline).failed(&["HF_HUB_OFFLINE is set", "model_dir"]);
+    let theirs = "python/hub/models--facebook--seamless-m4t-large";
+    corpus.write(&format!("{theirs}/refs/main"), "c0ffee");
+    corpus
+        .write(&format!("{theirs}/snapshots/c0ffee/tokenizer.model"), std::fs::read(corpus.path("spm.model")).unwrap());
+    inspect(&offline).succeeded();
+
+    inspect(&[]).failed(&["403", "model_dir"]);
+    inspect(&[]).failed(&["no SentencePiece model"]);
+    inspect(&[("HF_TOKEN", "made-up")]).succeeded();
+    let request = "GET /facebook/seamless-m4t-large/resolve/main/tokenizer.model HTTP/1.1";
+    crate::support::assert_contains(&server.join().unwrap()[3], &[request, "Bearer made-up"]);
+    inspect(&[]).succeeded();
 }

@@ -25,7 +25,8 @@ use crate::workers::lock;
 /// A [`Group`]'s ranks, each with a GPU.
 ///
 /// With NCCL, a collective is queued on the caller's stream, and waits only for the other ranks to call it. One that
-/// then fails, or is not done by the group's deadline, prints that and ends the process.
+/// then fails, or is not done by the group's deadline, prints that and ends the process. A graph that
+/// captured it replays it with neither check.
 ///
 /// Without NCCL, or where ranks share a GPU, data passes through the host: a warning says so, and a collective waits
 /// for the stream.

@@ -71,9 +71,14 @@ impl Group {
         let mut watch = Watch::new(&"duplicating the MPI communicator", patience, false);
         let mut link = Mpi { comm: communicator.as_raw(), rank: rank as usize, size: size as usize, roll_call: None };
         // SAFETY: a constant of the library.
-        let mut duplicate = unsafe { ffi::RSMPI_COMM_NULL };
+        let none = unsafe { ffi::RSMPI_COMM_NULL };
+        let mut duplicate = none;
         // SAFETY: `duplicate` outlives the request.
         link.complete(&mut watch, |comm, request| unsafe { ffi::MPI_Comm_idup(comm, &mut duplicate, request) })?;
+        // The application's error handler still applies, and may have let the call return.
+        if duplicate == none {
+            return Err(Error::invalid("MPI could not duplicate the communicator"));
+        }
         // SAFETY: `duplicate` is a live communicator. It may have inherited a handler that returns errors.
         unsafe { ffi::MPI_Comm_set_errhandler(duplicate, ffi::RSMPI_ERRORS_ARE_FATAL) };
         (link.comm, link.roll_call) = (duplicate, Some(RollCall::new(duplicate, rank, size)));
@@ -220,7 +225,9 @@ impl Transport for Mpi {
     fn all_reduce(&mut self, bytes: &mut [u8], dtype: DType, reduce: Reduce, watch: &mut Watch) -> Result<()> {
         use mpi::collective::SystemOperation;
 
-        if self.size > 1 && bytes.len() >= self.size * ring::LEAST_CHUNK {
+        // MPICH 4.0 compares unsigned numbers as if they were signed.
+        let compares_unsigned = reduce != Reduce::Sum && matches!(dtype, DType::U32 | DType::U64);
+        if self.size > 1 && (compares_unsigned || bytes.len() >= self.size * ring::LEAST_CHUNK) {
             return self.ring(bytes, dtype, reduce, watch);
         }
         let datatype = match dtype {

@@ -43,6 +43,9 @@ fn measure_chunk(
         lines += 1;
         if manifest.is_row(offset, text) {
             let outcome = sources.reader.measure(&manifest.columns, text, scratch).map_err(|(defect, _)| defect);
+            if outcome.is_err() {
+                manifest.refuse_other_header(number, lines, text)?;
+            }
             records.push(Record::new(offset, lines, text, outcome));
             progress.advance(0)?;
         }

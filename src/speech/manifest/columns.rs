@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::json_lines;
 use crate::error::{Error, Result};
-use crate::speech::Recipe;
+use crate::speech::{ColumnNames, Recipe};
 
 /// What a recipe needs of a manifest's columns.
 #[derive(Clone, Copy)]
@@ -90,15 +90,20 @@ impl Places {
             optional(name)?
                 .ok_or_else(|| Error::invalid(format!("there is no column {name:?} among {found}; {advice}")))
         };
-        let (names, has_default) = (&wanted.recipe.columns, wanted.recipe.default_lang.is_some());
+        let (names, usual) = (&wanted.recipe.columns, ColumnNames::default());
+        let unless_named =
+            |name: &str, usual| if is_named(name, usual) { optional(name) } else { required(name).map(Some) };
         Ok(Self {
             count: header.len(),
             audio: required(&names.audio)?,
             text: required(&names.text)?,
-            language: if has_default { optional(&names.language)? } else { Some(required(&names.language)?) },
+            language: match wanted.recipe.default_lang {
+                Some(_) => unless_named(&names.language, &usual.language)?,
+                None => Some(required(&names.language)?),
+            },
             units: wanted.units.then(|| required(&names.units)).transpose()?,
-            id: optional(&names.id)?,
-            duration: optional(&names.duration)?,
+            id: unless_named(&names.id, &usual.id)?,
+            duration: unless_named(&names.duration, &usual.duration)?,
         })
     }
 
@@ -145,6 +150,19 @@ impl Columns {
 
     pub(super) fn objects(wanted: Wanted) -> Self {
         Self::new(Layout::Object(wanted.units), wanted)
+    }
+
+    /// Whether `line` names the audio and the text as `header` does, and yet differs from it.
+    pub(super) fn is_other_header(&self, header: &[u8], line: &[u8]) -> bool {
+        let (places, names, cells) = match &self.layout {
+            Layout::Tabs(places) => (places, between_tabs(header), between_tabs(line)),
+            Layout::Array(places, _) => (places, in_array(header), in_array(line)),
+            Layout::Object(_) => return false,
+        };
+        let (Ok(names), Ok(cells)) = (names, cells) else { return false };
+        let has = |place: usize| cells.iter().any(|cell| is_named(cell, &names[place]));
+        let is_same = |(cell, name): (&Cow<str>, &Cow<str>)| is_named(cell.trim_start_matches('\u{feff}'), name);
+        has(places.audio) && has(places.text) && !(cells.len() == names.len() && cells.iter().zip(&names).all(is_same))
     }
 
     pub(in crate::speech) fn split<'a>(&'a self, line: &'a [u8]) -> Result<Cells<'a>> {

@@ -23,16 +23,27 @@ impl Dialect {
         }
         let line = String::from_utf8_lossy(line);
         let lacking = |dialect: Self| {
-            let cells: Vec<&str> = match dialect {
-                Self::Quoted(separator) => {
-                    line.split(char::from(separator)).map(|cell| cell.trim().trim_matches('"')).collect()
-                }
-                _ => line.split('\t').collect(),
-            };
+            let cells = dialect.rough_cells(&line);
             (dialect, wanted.required().filter(|name| !cells.iter().any(|cell| is_named(cell, name))).count())
         };
         // Tabs go with quoting only where the header itself is quoted.
         let all = [Self::Tabs, Self::Quoted(b','), Self::Quoted(b';'), Self::Quoted(b'\t')].map(lacking);
         all.into_iter().min_by_key(|&(_, lacking)| lacking).unwrap_or(all[0])
+    }
+
+    /// Whether `line` is as wide as `header`, and mostly filled, as no title is.
+    pub(super) fn could_be_row(self, line: &[u8], header: &[u8]) -> bool {
+        let [line, header] = [line, header].map(String::from_utf8_lossy);
+        let [cells, names] = [&line, &header].map(|line| self.rough_cells(line));
+        let filled = |cells: &[&str]| cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        self != Self::JsonLines && cells.len() >= names.len() && 2 * filled(&cells) > filled(&names)
+    }
+
+    /// Cut at every separator, inside quotes too.
+    fn rough_cells(self, line: &str) -> Vec<&str> {
+        match self {
+            Self::Quoted(mark) => line.split(char::from(mark)).map(|cell| cell.trim().trim_matches('"')).collect(),
+            _ => line.split('\t').collect(),
+        }
     }
 }

@@ -139,11 +139,18 @@ fn best_line(path: &Path, text: &Path, judge: impl Fn(&[u8]) -> usize) -> Result
 impl Manifest {
     pub(super) fn open((name, path): Listed, wanted: Wanted, index_dir: &Path, progress: &Progress) -> Result<Self> {
         let path = std::path::absolute(&path).at("read", &path)?;
-        let mut text_path = transcode::plain_text(&path, index_dir, progress)?;
+        let original = transcode::Original::new(&path, index_dir, progress)?;
+        let mut text_path = original.plain_text()?;
         let mut header = best_line(&path, &text_path, |line| Dialect::guess(line, wanted).1)?;
-        let (dialect, _) = Dialect::guess(&header.text, wanted);
+        let (dialect, lacking) = Dialect::guess(&header.text, wanted);
+        let is_title = |line: &[u8]| usize::from(!dialect.could_be_row(line, &header.text));
+        let first_row = best_line(&path, &text_path, is_title)?;
+        if lacking == 0 && first_row.number < header.number && is_title(&first_row.text) == 0 {
+            let cause = format!("this looks like a row, and the header comes after it, in line {}", header.number);
+            return Err(Error::line(&path, first_row.number, cause));
+        }
         if let Dialect::Quoted(separator) = dialect {
-            text_path = transcode::unquoted((&path, &text_path), separator, header.number, index_dir, progress)?;
+            text_path = original.unquoted(&text_path, separator, header.number)?;
             header = best_line(&path, &text_path, |_| 0)?;
         }
         let columns = match dialect {
@@ -169,6 +176,16 @@ impl Manifest {
         OpenFile::open(&self.text_path)
             .and_then(|file| Chunk::read(&file, number))
             .map_err(|fault| fault.in_file(&self.path))
+    }
+
+    /// Fails where joined files have other columns, since the rows from here on would be misread.
+    pub(super) fn refuse_other_header(&self, chunk: u64, line_in_chunk: u32, line: &[u8]) -> Result<()> {
+        if !self.columns.is_other_header(&self.header, line) {
+            return Ok(());
+        }
+        let lines_of = |number| self.read_chunk(number).map(|chunk| chunk.lines().count() as u64);
+        let number = (0..chunk).map(lines_of).sum::<Result<u64>>()? + u64::from(line_in_chunk);
+        Err(Error::line(&self.path, number, "this is a second header, with other columns; list the files apart"))
     }
 
     /// Whether this line is a row: neither blank, nor the header or above it.

@@ -25,7 +25,8 @@ pub(super) fn rewrite(
     out: &mut dyn Write,
 ) -> Result<()> {
     let (mut line, mut number, mut start) = (Vec::new(), 0, 1);
-    let (mut row, mut place, mut is_blank) = (Vec::new(), Place::CellStart, true);
+    let (mut row, mut cell_start, mut place, mut is_blank) = (Vec::new(), 0, Place::CellStart, true);
+    let (mut header_separators, mut starts_like_a_row) = (None, false);
     loop {
         line.clear();
         if from.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line).at("read", path)? == 0 {
@@ -40,10 +41,14 @@ pub(super) fn rewrite(
         let end = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
         for &byte in &text[..end] {
             place = match (place, byte) {
-                (Place::CellStart, b'"') => Place::InQuotes,
+                (Place::CellStart | Place::Plain, b'"') if row[cell_start..].iter().all(|&byte| byte == b' ') => {
+                    row.truncate(cell_start);
+                    Place::InQuotes
+                }
                 (Place::InQuotes, b'"') => Place::AfterQuote,
                 (Place::CellStart | Place::Plain | Place::AfterQuote, _) if byte == separator => {
                     row.extend_from_slice(b"\",\"");
+                    cell_start = row.len();
                     Place::CellStart
                 }
                 (Place::AfterQuote, _) if byte != b'"' => {
@@ -62,6 +67,15 @@ pub(super) fn rewrite(
         if row.len().max(line.len()) + 5 > LONGEST_LINE {
             return Err(Error::line(path, start, "this row is over 16 MiB long, or a quote in it is not closed"));
         }
+        let separators = memchr::memchr_iter(separator, text).count();
+        let is_like_a_row = number >= first_line && *header_separators.get_or_insert(separators) == separators;
+        if number == start {
+            starts_like_a_row = is_like_a_row;
+        } else if place != Place::InQuotes && starts_like_a_row && is_like_a_row {
+            let cause =
+                format!("a quote here and one in line {number} would make one row of lines that are each whole");
+            return Err(Error::line(path, start, cause + "; a quote in a cell is written \"\", inside quotes"));
+        }
         if place == Place::InQuotes {
             push_escaped(&mut row, b'\n');
             continue;
@@ -70,7 +84,7 @@ pub(super) fn rewrite(
         let line_ends = std::iter::repeat_n(&b"\n"[..], (number + 1 - start) as usize);
         parts.iter().copied().chain(line_ends).try_for_each(|part| out.write_all(part)).at("write a copy of", path)?;
         row.clear();
-        (start, place, is_blank) = (number + 1, Place::CellStart, true);
+        (start, cell_start, place, is_blank) = (number + 1, 0, Place::CellStart, true);
     }
 }
 

@@ -15,9 +15,9 @@ pub struct ColumnNames {
     pub units: String,
     /// `tgt_lang`.
     pub language: String,
-    /// `id`, which need not be there.
+    /// `id`, which need not be there unless it is given another name.
     pub id: String,
-    /// `duration`, in seconds, which need not be there.
+    /// `duration`, in seconds; likewise.
     pub duration: String,
 }
 

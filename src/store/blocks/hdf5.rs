@@ -114,12 +114,8 @@ impl<'a> BlockReader<'a> {
         (0..rows.div_ceil(step)).map(move |slab| slab * step..(slab + 1).saturating_mul(step).min(rows))
     }
 
-    fn read_as_is<T: H5Type + bytemuck::Zeroable>(&self, rows: &Range<u64>, out: &mut [T]) -> Result<()> {
+    fn read_as_is<T: H5Type>(&self, rows: &Range<u64>, out: &mut [T]) -> Result<()> {
         let counts = [rows.end - rows.start, self.width as u64];
-        if self.dataset.is_chunked() {
-            // A chunk that was never written may leave its place as it is.
-            bytemuck::fill_zeroes(out);
-        }
         guarded(&self.block.path, || self.dataset.read_slice_into(out, &[rows.start, 0], &counts))
     }
 
@@ -129,9 +125,11 @@ impl<'a> BlockReader<'a> {
             (self.dataset.element_size(), ((rows.end - rows.start) as usize).saturating_mul(self.width));
         let mut buffer = Buffer::for_overwrite(count.saturating_mul(size.max(4)))
             .map_err(|cause| Error::file(&self.block.path, cause))?;
+        if self.expect_floats().is_ok() {
+            return self.read(rows, &mut buffer.elements_mut()[..count]);
+        }
         self.expect_written(rows)?;
         match size {
-            _ if self.expect_floats().is_ok() => self.read(rows, &mut buffer.elements_mut()[..count]),
             1 => self.read_as_is::<u8>(rows, &mut buffer[..count]),
             2 => self.read_as_is::<u16>(rows, &mut buffer.elements_mut()[..count]),
             4 => self.read_as_is::<u32>(rows, buffer.elements_mut()),
@@ -142,6 +140,7 @@ impl<'a> BlockReader<'a> {
 
     /// `out` has room for just `rows`, which hold floats.
     pub(super) fn read(&self, rows: &Range<u64>, out: &mut [f32]) -> Result<()> {
+        self.expect_written(rows)?;
         match self.datatype.ieee_format().map(|_| self.dataset.element_size()) {
             Some(4) => return self.read_as_is(rows, out),
             Some(2) => {
