@@ -34,5 +34,15 @@ def stand_in(module: str, name: str) -> type | None:
         made = cast(Any, collections.namedtuple)(name, fields)
     else:
         return None
-    made.__module__, made._rankwise_stand_in = module, True
+    made.__module__, made._rankwise_stand_in, made.__reduce_ex__ = module, True, _reduce
     return made  # type: ignore[no-any-return]
+
+
+def _reduce(item: Any, protocol: int) -> tuple[Any, ...]:
+    """For pickle, as between a DataLoader's processes, which could not import the class by its name."""
+    fields, state = (tuple(item), None) if isinstance(item, tuple) else ((), vars(item))
+    return _make, (type(item).__module__, type(item).__name__, fields), state
+
+
+def _make(module: str, name: str, fields: tuple[Any, ...]) -> Any:
+    return cast(Any, stand_in(module, name))(*fields)

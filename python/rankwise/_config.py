@@ -25,7 +25,7 @@ class Config:
         """An absent key means what it means in a recipe."""
         empty = json.loads(_native.empty_recipe())
         names = {own.name for own in dataclasses.fields(cls)}
-        absent = next(keys for keys in (empty, *empty.values()) if isinstance(keys, dict) and keys.keys() == names)
+        absent = next(keys for keys in (empty, *empty.values()) if isinstance(keys, dict) and keys.keys() <= names)
         return cls()._updated(absent)._updated(asdict)
 
     def _updated(self: _C, keys: dict[str, Any]) -> _C:
@@ -103,6 +103,11 @@ class DataLoadingConfig(Config):
     def from_recipe(cls, path: _Path, section: str = "train_data", **keys: Any) -> "DataLoadingConfig":
         """A section of a YAML recipe, with `keys` changed. Paths among those are relative to the working folder."""
         return cls()._updated(json.loads(_native.read_recipe(path, section)))._updated(keys)
+
+
+# Checkpoints hold these names, so they are the public ones.
+for _section in TextTokenizationConfig, UnitTokenizationConfig, AudioProcessingConfig, DataLoadingConfig:
+    _section.__module__ = "rankwise.speech"
 
 
 def to_json(config: object, columns: dict[str, str]) -> str:

@@ -23,7 +23,7 @@ def integer_from(data: bytes) -> int:
 
 def _name_of(thing: Any) -> tuple[str, str]:
     module, name = thing.__module__, thing.__qualname__
-    if getattr(sys.modules.get(module), name, None) is not thing and not hasattr(thing, "_rankwise_stand_in"):
+    if getattr(sys.modules.get(module), name, None) is not thing:
         raise InvalidArgumentError(f"cannot save {module}.{name}, which is not at the top level of its module")
     return module, name
 
@@ -35,6 +35,9 @@ def describe(value: Any) -> Description | torch.Tensor:
         return *_name_of(value), "Reference", (), None, (), []
     if isinstance(value, torch.dtype):
         return "torch", str(value).removeprefix("torch."), "Reference", (), None, (), []
+    if hasattr(type(value), "_rankwise_stand_in"):
+        _, (module, name, fields), state = value.__reduce_ex__(2)
+        return module, name, "New", fields, state, (), []
     reducer = copyreg.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(2)
     if isinstance(reduced, str) or reduced[0] is copyreg.__newobj_ex__:  # type: ignore[attr-defined]

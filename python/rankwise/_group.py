@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from rankwise import _native
+from rankwise.errors import RankwiseError
 
-_imported_by = os.getpid()
+# What a forked process has of its parent's transports. It may start one of its own.
+_inherited: list[object] = []
 # The transport's own object, so that a new one is noticed, and the group over it.
 _connected: tuple[object, _native.Group] | None = None
 
@@ -22,7 +24,7 @@ def torch_distributed() -> ModuleType | None:
 def mpi_world() -> Any:
     """mpi4py's world, if it holds the ranks that a launcher started."""
     launch = _native.launch()
-    if launch is None or launch[0] == "torchrun" or is_forked():
+    if launch is None or launch[0] == "torchrun" or _inherited:
         return None
     if launch[0] == "srun" and not ({"PMIX_RANK", "PMI_RANK"} & os.environ.keys()):
         return None  # starting MPI there would abort
@@ -38,8 +40,15 @@ def mpi_world() -> Any:
     return world
 
 
-def is_forked() -> bool:
-    return os.getpid() != _imported_by
+def _after_fork() -> None:
+    """They are kept, since their destructors would wait for threads that are not here."""
+    global _connected
+    dist = torch_distributed()
+    _inherited.extend([_connected, dist and dist.group.WORLD])
+    _connected = None
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def place() -> tuple[int, int]:
@@ -56,9 +65,13 @@ def current() -> _native.Group:
     rank, size = place()
     if size == 1:
         return _native.Group(0, 1, "")
-    if is_forked():
-        return _native.Group(rank, size, "a forked process cannot use its parent's group")
+    if _native.is_in_collective():
+        raise RankwiseError(
+            "a signal handler cannot start a collective inside another; set a flag, and act on it later"
+        )
     dist = torch_distributed()
+    if _inherited and (dist is None or any(dist.group.WORLD is each for each in _inherited)):
+        return _native.Group(rank, size, "a forked process cannot use its parent's group")
     transport = dist.group.WORLD if dist else mpi_world()
     if transport is None:
         return _native.Group(rank, size, "call rankwise.distrib.init() first")
@@ -78,5 +91,4 @@ def current() -> _native.Group:
 def _forget() -> None:
     """torch's groups must not outlive the interpreter."""
     global _connected
-    if not is_forked():
-        _connected = None
+    _connected = None

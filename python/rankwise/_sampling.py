@@ -28,22 +28,30 @@ def _gpu(tensor: torch.Tensor) -> tuple[_native.GpuSampler, int] | None:
     return _kernels(tensor.device.index), torch.cuda.current_stream(tensor.device).cuda_stream
 
 
-def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor) -> Any:
+def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: int) -> Any:
     if isinstance(values, int | float):
         return values
     if not isinstance(values, torch.Tensor) and not hasattr(values, "__len__"):
         return values.item()  # one of numpy's numbers
     if dtype == torch.int64 and not isinstance(values, torch.Tensor):
         values = [(int(value) + 2**63) % 2**64 - 2**63 for value in values]
-    tensor = torch.as_tensor(values, dtype=dtype, device=input.device if input.is_cuda else "cpu")
-    return tensor.detach().reshape(-1).contiguous() if tensor.dim() else tensor.item()
+    tensor = torch.as_tensor(values, dtype=dtype, device=input.device if input.is_cuda else "cpu").detach().reshape(-1)
+    # One value in a tensor serves all rows, and is never read back from a GPU.
+    return (tensor.expand(rows) if len(tensor) == 1 else tensor).contiguous()
 
 
 def _randomness(
-    input: torch.Tensor, generator: torch.Generator | None, seed: int | None, step: Integers, row_ids: Integers
+    input: torch.Tensor,
+    rows: int,
+    generator: torch.Generator | None,
+    seed: int | None,
+    step: Integers,
+    row_ids: Integers,
 ) -> tuple[int, Any, Any]:
-    if input.is_cuda and torch.cuda.is_current_stream_capturing() and not isinstance(step, torch.Tensor):
-        raise InvalidArgumentError("a CUDA graph would draw the same at each replay; give `step` as a tensor")
+    if input.is_cuda and torch.cuda.is_current_stream_capturing() and not getattr(step, "is_cuda", False):
+        raise InvalidArgumentError(
+            "a CUDA graph would draw the same at each replay; give `step` as a tensor on the GPU"
+        )
     if seed is None and generator is not None and generator.device.type == "cuda":
         # Drawing from it would wait for the GPU.
         offset = generator.get_offset()
@@ -51,7 +59,8 @@ def _randomness(
         seed = generator.initial_seed() + 0x9E3779B97F4A7C15 * (offset + 1)
     elif seed is None:
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
-    return seed % 2**64, _per_row(step, torch.int64, input), _per_row(row_ids, torch.int64, input)
+    ids = _per_row(row_ids, torch.int64, input, 1)
+    return seed % 2**64, _per_row(step, torch.int64, input, rows), ids
 
 
 def draw(
@@ -69,9 +78,16 @@ def draw(
         # Weights have any scale, which float32 may not hold.
         scale = input.amax(-1, keepdim=True).clamp(min=1e-300) if temperature is None else 1
         input = (input / scale).float()
-    heat = None if temperature is None else _per_row(temperature, torch.float32, input)
-    settings = heat, _per_row(k, torch.int32, input), _per_row(p, torch.float32, input), draws, bool(replacement)
-    randomness = _randomness(input, generator, seed, step, row_ids)
+    rows = input.shape[:-1].numel()
+    heat = None if temperature is None else _per_row(temperature, torch.float32, input, rows)
+    settings = (
+        heat,
+        _per_row(k, torch.int32, input, rows),
+        _per_row(p, torch.float32, input, rows),
+        draws,
+        bool(replacement),
+    )
+    randomness = _randomness(input, rows, generator, seed, step, row_ids)
     if not (gpu := _gpu(input)):
         tokens = _native.sample(input, settings, randomness)
         return tokens if input.is_cpu else tokens.to(input.device)
@@ -108,7 +124,7 @@ def latents(
     dtype = torch.promote_types(mean.dtype, scale.dtype)
     mean, scale = torch.broadcast_tensors(mean.to(dtype), scale.to(mean.device, dtype))
     inputs = [tensor.detach().to(dtype if dtype in _FLOATS else torch.float32).contiguous() for tensor in (mean, scale)]
-    randomness = _randomness(mean, generator, seed, step, row_ids)
+    randomness = _randomness(mean, mean.shape[:1].numel(), generator, seed, step, row_ids)
     if gpu := _gpu(mean):
         drawn = torch.empty_like(inputs[0]), torch.empty_like(inputs[0], dtype=torch.float32)
         gpu[0].vae_sample([*inputs, *drawn], randomness, gpu[1])

@@ -9,6 +9,22 @@ from numpy.typing import NDArray
 
 from rankwise import _group, _native
 
+__all__ = [
+    "fill",
+    "get_added_code_paths",
+    "get_added_codes_dir",
+    "get_index_dir",
+    "get_training_data_dir",
+    "get_training_data_group_infos",
+    "get_training_data_merged",
+    "get_training_data_paths",
+    "load_training_block",
+    "load_training_group",
+    "merge",
+    "merge_to_npy",
+    "num_samples_to_block_ranges",
+]
+
 _Path = str | os.PathLike[str]
 
 

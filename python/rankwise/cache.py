@@ -11,6 +11,8 @@ import torch
 from rankwise import _group, _native, _rebuild
 from rankwise.errors import FileAccessError, InvalidArgumentError
 
+__all__ = ["CachedBatch", "CachedBatchLoader", "CachedBatchWriter", "EmbeddingCache", "get_full_embed"]
+
 logger = logging.getLogger(__name__)
 
 
@@ -67,11 +69,14 @@ class EmbeddingCache:
                 computed[key] = self._compute(path, x, idx)
             whole = computed[key].clone() if whole is None else whole
             chunks.append(
-                self._extract_embed_fn(whole.to(self.device), x, idx)
-                if self._extract_embed_fn
-                else whole.to(self.device)
+                self._extract_embed_fn(self._sent(whole), x, idx) if self._extract_embed_fn else self._sent(whole)
             )
         return torch.stack(chunks)
+
+    def _sent(self, whole: torch.Tensor) -> torch.Tensor:
+        if whole.is_cpu and torch.device(self.device).type == "cuda":
+            return whole.pin_memory().to(self.device, non_blocking=True)  # the forward pass must not wait
+        return whole.to(self.device)
 
     def _compute(self, path: Path | str, x: Any, idx: int) -> torch.Tensor:
         whole = self._compute_embed_fn(path, x, idx)

@@ -1,8 +1,10 @@
 """flashy's `distrib`, whose collectives fail on all ranks together and never hang."""
 
+import functools
 import itertools
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,7 +15,29 @@ from torch.utils.data import DataLoader, DistributedSampler, Subset
 from rankwise import _gradients, _group, _native, _rendezvous
 from rankwise.errors import InvalidArgumentError
 
-T = TypeVar("T")
+__all__ = [
+    "all_reduce",
+    "average_metrics",
+    "average_tensors",
+    "barrier",
+    "broadcast_model",
+    "broadcast_object",
+    "broadcast_tensors",
+    "eager_sync_gradients",
+    "eager_sync_model",
+    "init",
+    "is_distributed",
+    "is_rank_zero",
+    "loader",
+    "rank",
+    "rank_zero_only",
+    "sync_gradients",
+    "sync_model",
+    "world_size",
+    "wrap",
+]
+
+_T = TypeVar("_T")
 _Named = list[tuple[str, torch.Tensor]]
 
 
@@ -52,12 +76,33 @@ def is_distributed() -> bool:
     return world_size() > 1
 
 
+def rank_zero_only(fn: Callable[..., _T]) -> Callable[..., _T | None]:
+    """The decorated function does nothing on the other ranks."""
+    return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs) if is_rank_zero() else None)
+
+
+def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM) -> None:
+    """torch.distributed's, once all ranks are known to make the same call."""
+    group = _group.current()
+    if group.size > 1:
+        group.expect_same("all_reduce", f"{op} of {tensor.dtype}{list(tensor.shape)}")
+        dist.all_reduce(tensor, op)
+
+
+def wrap(model: torch.nn.Module) -> torch.nn.Module:
+    """`DistributedDataParallel`, where there are several ranks."""
+    if not is_distributed():
+        return model
+    on_gpu = any(parameter.is_cuda for parameter in model.parameters())
+    return torch.nn.parallel.DistributedDataParallel(model, [torch.cuda.current_device()] if on_gpu else None)
+
+
 def barrier() -> None:
     """Returns when every rank has called it."""
     _group.current().barrier()
 
 
-def broadcast_object(obj: T = None, src: int = 0, device: object = None) -> T:  # type: ignore[assignment]
+def broadcast_object(obj: _T = None, src: int = 0, device: object = None) -> _T:  # type: ignore[assignment]
     """Gives every rank `src`'s object. It travels between hosts, so `device` is not used."""
     group = _group.current()
     if group.size == 1 and src == 0:
@@ -76,6 +121,15 @@ def _broadcast(tensors: _Named, src: int) -> None:
         for (_, tensor), own in zip(tensors, compact, strict=True):
             if own.data_ptr() != tensor.data_ptr():
                 tensor.detach().copy_(own)
+
+
+def _numbered(tensors: Iterable[Any]) -> _Named:
+    return [entry if isinstance(entry, tuple) else (f"number {place}", entry) for place, entry in enumerate(tensors)]
+
+
+def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0) -> None:
+    """Gives every rank `src`'s values."""
+    _broadcast(_numbered(tensors), src)
 
 
 def broadcast_model(model: torch.nn.Module, src: int = 0) -> None:
@@ -113,8 +167,7 @@ def sync_gradients(params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], we
     group = _group.current()
     if group.size == 1:
         return
-    named = [entry if isinstance(entry, tuple) else (f"number {place}", entry) for place, entry in enumerate(params)]
-    named = [(name, param) for name, param in named if param.requires_grad or param.grad is not None]
+    named = [(name, param) for name, param in _numbered(params) if param.requires_grad or param.grad is not None]
 
     def room(name: str, param: torch.Tensor) -> torch.Tensor:
         return param.new_empty(param.shape) if param.grad is None else _compact(name, param.grad)
@@ -131,26 +184,50 @@ def sync_gradients(params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], we
             param.grad.copy_(own)
 
 
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 @torch.no_grad()
+def average_tensors(tensors: Iterable[torch.Tensor | tuple[str, torch.Tensor]]) -> None:
+    """Replaces each tensor with its mean over the ranks. Integer ones are left alone."""
+    group = _group.current()
+    if group.size == 1:
+        return
+    named = [(name, tensor) for name, tensor in _numbered(tensors) if _is_inexact(tensor)]
+    rooms = group.agree("averaging tensors", lambda: [_compact(*entry) for entry in named])
+    entries = [(name, _real(own), True) for (name, _), own in zip(named, rooms, strict=True)]
+    _gradients.average(group, "tensors", entries, 1.0)
+    for (_, tensor), own in zip(named, rooms, strict=True):
+        if own.data_ptr() != tensor.data_ptr():
+            tensor.copy_(own)
+
+
 def sync_model(
     model: torch.nn.Module, sync_buffers: bool = True, average_buffers: bool = True, *, weight: float | None = None
 ) -> None:
     """Averages the gradients, and then the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
-    group = _group.current()
     sync_gradients(model.named_parameters(), weight)
-    if group.size == 1 or not sync_buffers:
-        return
-    buffers = dict(model.named_buffers())
-    averaged = {
-        name: _compact(name, buffer)
-        for name, buffer in buffers.items()
-        if average_buffers and (buffer.is_floating_point() or buffer.is_complex())
-    }
-    _gradients.average(group, "buffers", [(name, _real(own), True) for name, own in averaged.items()], 1.0)
-    for name, own in averaged.items():
-        if own.data_ptr() != buffers[name].data_ptr():
-            buffers[name].copy_(own)
-    _broadcast([entry for entry in buffers.items() if entry[0] not in averaged], 0)
+    if sync_buffers and average_buffers:
+        average_tensors(model.named_buffers())
+    if sync_buffers:
+        _broadcast(
+            [(name, each) for name, each in model.named_buffers() if not (average_buffers and _is_inexact(each))], 0
+        )
+
+
+@contextmanager
+def eager_sync_gradients(params: Iterable[torch.Tensor]) -> Iterator[None]:
+    """`sync_gradients` at the end of the block."""
+    yield
+    sync_gradients(params)
+
+
+@contextmanager
+def eager_sync_model(model: torch.nn.Module, sync_buffers: bool = True, average_buffers: bool = True) -> Iterator[None]:
+    """`sync_model` at the end of the block."""
+    yield
+    sync_model(model, sync_buffers, average_buffers)
 
 
 def loader(

@@ -27,6 +27,10 @@ class MissingFileError(FileAccessError, FileNotFoundError):
     """A file is not there."""
 
 
+class ForbiddenFileError(FileAccessError, PermissionError):
+    """A file may not be read or written."""
+
+
 class BadFileError(RankwiseError, ValueError, OSError, zipfile.BadZipFile):
     """A file is damaged, or is not what it has to be."""
 

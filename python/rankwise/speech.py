@@ -12,7 +12,6 @@ from torch import Tensor
 from rankwise import _group, _native
 from rankwise._config import (
     AudioProcessingConfig,
-    Config,
     DataLoadingConfig,
     TextTokenizationConfig,
     UnitTokenizationConfig,
@@ -22,7 +21,6 @@ from rankwise.errors import InvalidArgumentError
 
 __all__ = [
     "AudioProcessingConfig",
-    "Config",
     "DataLoadingConfig",
     "MultimodalSeqsBatch",
     "SeqsBatch",
@@ -59,6 +57,10 @@ class MultimodalSeqsBatch(_Halves):
     is_filler: Tensor
     step: int
     micro_batch: int
+
+    def __getattr__(self, name: str) -> Any:
+        advice = "; a copy that torch made of a batch, as DistributedDataParallel does, has only its two halves"
+        raise AttributeError(f"this batch has no {name}{advice if name in type(self).__annotations__ else ''}")
 
     def _replace(self, **halves: Any) -> "MultimodalSeqsBatch":
         replaced = MultimodalSeqsBatch(*super()._replace(**halves))
@@ -116,16 +118,28 @@ class UnityDataLoader:
         self.target_device, self.float_dtype = target_device, float_dtype
         if not 0 <= rank < world_size:
             raise InvalidArgumentError(f"there is no rank {rank} among {world_size}")
+        for name in "MANIFEST_EXT", "MANIFEST_COLUMN_SEP", "BATCH_WIDTH_STEP":
+            if getattr(self, name) != getattr(UnityDataLoader, name):
+                raise InvalidArgumentError(f"{name} cannot be changed")
         if world_size == 1 and _group.place()[1] > 1:
             logger.warning("this process is one of several ranks, and its loader gives all the data; pass it its rank")
         self._core = _native.SpeechLoader(
             to_json(config, self._renamed_columns()), _native.Group(rank, world_size, ""), float_dtype
         )
+        self._note_cursor()
         text, units = json.loads(self._core.vocabularies())
         self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
         self.text_tokenizer, self.unit_tokenizer = Tokenizer(text), Tokenizer(units) if units else None
         self.text_prefix_tokens = self.text_tokenizer._prefixes()
         self.unit_prefix_tokens = self.unit_tokenizer._prefixes() if self.unit_tokenizer else {}
+
+    def _note_cursor(self) -> None:
+        """A signal handler or another thread may ask for it while the core is busy with the next batch."""
+        try:
+            state: str | InvalidArgumentError = self._core.state()
+        except InvalidArgumentError as between_micro_batches:
+            state = between_micro_batches.with_traceback(None)
+        self._cursor = self._core.epoch(), state
 
     def _renamed_columns(self) -> dict[str, str]:
         """Those that a subclass names otherwise."""
@@ -168,6 +182,7 @@ class UnityDataLoader:
                     step,
                     micro_batch,
                 )
+                self._note_cursor()
                 yield batch
         finally:
             self._core.stop_threads()
@@ -175,14 +190,16 @@ class UnityDataLoader:
     def reset(self) -> None:
         """Starts the next epoch if any batch of this one was taken."""
         self._core.reset()
+        self._note_cursor()
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, from 1; but keeps the step of an epoch that has just been restored."""
         self._core.set_epoch(epoch)
+        self._note_cursor()
 
     @property
     def epoch(self) -> int:
-        return self._core.epoch()
+        return self._cursor[0]
 
     def steps(self) -> int:
         """Counts this epoch's steps."""
@@ -198,7 +215,11 @@ class UnityDataLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor, as plain JSON. It is the same on every rank, and holds on any rank count."""
-        return dict(json.loads(self._core.state()))
+        _, state = self._cursor
+        if not isinstance(state, str):
+            raise state
+        return dict(json.loads(state))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._core.restore(json.dumps(dict(state)))
+        self._note_cursor()

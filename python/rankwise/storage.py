@@ -13,6 +13,17 @@ import torch
 from rankwise import _group, _native
 from rankwise.errors import InvalidArgumentError
 
+__all__ = [
+    "MultiProcessFileTensorStorage",
+    "MultiProcessRamTensorStorage",
+    "MultiProcessTensorStorage",
+    "SingleProcessFileTensorStorage",
+    "SingleProcessRamTensorStorage",
+    "SingleProcessTensorStorage",
+    "SizeData",
+    "storage_gather",
+]
+
 
 @dataclass
 class SizeData:
@@ -37,6 +48,9 @@ class SingleProcessTensorStorage:
         self._set_schema(data_schema)
         self.storage_impl, self._lock = storage_impl, threading.Lock()
         self._appended = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.data_schema, self.storage_impl)
 
     def _set_schema(self, data_schema: Mapping[str, SizeData]) -> None:
         fields = [(name, _dtype_name(field.dtype), list(field.shape)) for name, field in data_schema.items()]
@@ -91,6 +105,9 @@ class SingleProcessFileTensorStorage(SingleProcessTensorStorage):
             raise InvalidArgumentError(f"the mode: expected 'rb', 'wb' or 'ab', found {mode!r}")
         self._set_schema(data_schema)
         self.fpath, self._store = fpath, _native.FileStore(fpath, self._schema, kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidArgumentError("a file store cannot be pickled; open its file again")
 
     def __getattr__(self, name: str) -> Any:
         if name != "storage_impl":

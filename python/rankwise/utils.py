@@ -23,6 +23,30 @@ from rankwise import _native, _sampling, distrib, serialization
 from rankwise._sampling import ALL_TOKENS, Floats, Integers
 from rankwise.errors import InvalidArgumentError
 
+__all__ = [
+    "DummyPoolExecutor",
+    "collate",
+    "copy_state",
+    "dict_from_config",
+    "get_dataset_from_loader",
+    "get_loader",
+    "get_pool_executor",
+    "hash_trick",
+    "is_jsonable",
+    "length_to_mask",
+    "load_clap_state_dict",
+    "model_hash",
+    "multinomial",
+    "random_subset",
+    "sample_logits",
+    "sample_top_k",
+    "sample_top_p",
+    "swap_state",
+    "vae_sample",
+    "warn_once",
+    "with_rank_rng",
+]
+
 logger = logging.getLogger(__name__)
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Mutex;
 
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rankwise::Error;
 
@@ -43,9 +43,16 @@ pub(crate) fn keep(exception: PyErr) -> Error {
     error
 }
 
-/// As [`keep`] for Ctrl-C and the like. Another exception is only told, so that the core can add which rank it concerns.
+/// As [`keep`] for a signal handler's exception. A transport's is only told, so that the core can add which rank it concerns.
 pub(crate) fn tell(py: Python, exception: PyErr) -> Error {
-    if exception.is_instance_of::<PyException>(py) { Error::Callback(exception.to_string()) } else { keep(exception) }
+    let kind = exception.get_type(py);
+    let is_theirs =
+        kind.module().is_ok_and(|module| ["torch", "mpi4py"].iter().any(|name| module.to_string().starts_with(name)));
+    if is_theirs || kind.is(py.get_type::<PyRuntimeError>()) {
+        Error::Callback(exception.to_string())
+    } else {
+        keep(exception)
+    }
 }
 
 pub(crate) fn call<T: Send>(py: Python, work: impl FnOnce() -> rankwise::Result<T> + Send) -> PyResult<T> {
@@ -72,6 +79,7 @@ pub(crate) fn invalid(cause: impl ToString) -> PyErr {
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let class = match error {
         Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => "MissingFileError",
+        Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::PermissionDenied => "ForbiddenFileError",
         Error::Io { .. } => "FileAccessError",
         Error::File { .. } => "BadFileError",
         Error::Line { .. } | Error::TooManyBadRows { .. } => "BadRowError",

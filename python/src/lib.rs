@@ -30,6 +30,8 @@ mod _native {
     use crate::storage::{FileStore, Schema};
     #[pymodule_export]
     use crate::value::{load, save};
+    #[pymodule_export]
+    use crate::wire::is_in_collective;
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

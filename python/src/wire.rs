@@ -10,6 +10,16 @@ use rankwise::binding::{Transfer, Wire};
 
 use crate::call::tell;
 
+thread_local! {
+    static IN_COLLECTIVE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Whether this thread holds the group. Signal handlers run meanwhile, and would wait for it for ever.
+#[pyfunction]
+pub(crate) fn is_in_collective() -> bool {
+    IN_COLLECTIVE.get()
+}
+
 pub(crate) struct PythonWire {
     pub(crate) wire: Py<PyAny>,
     pub(crate) name: &'static str,
@@ -27,6 +37,7 @@ impl Wire for PythonWire {
     }
 
     fn start(&mut self, own: &[u8]) -> rankwise::Result<()> {
+        IN_COLLECTIVE.set(true);
         self.with(|wire| wire.call_method1("start", (PyBytes::new(wire.py(), own),)).map(drop))
     }
 
@@ -34,6 +45,7 @@ impl Wire for PythonWire {
         self.with(|wire| match wire.call_method0("poll")?.extract::<Option<Bound<PyBytes>>>()? {
             Some(bytes) if bytes.as_bytes().len() == all.len() => {
                 all.copy_from_slice(bytes.as_bytes());
+                IN_COLLECTIVE.set(false);
                 Ok(Ok(true))
             }
             Some(_) => Ok(Err(Error::Invalid("an all-gather gave another size".into()))),
@@ -48,6 +60,7 @@ impl Wire for PythonWire {
 
     fn transfer(&mut self, transfer: Transfer, deadline: Option<Duration>) -> rankwise::Result<()> {
         let seconds = deadline.map(|deadline| deadline.as_secs_f64());
+        IN_COLLECTIVE.set(true);
         self.with(|wire| {
             // SAFETY: a wire is done with the view when its call returns, and writes to none that it sends.
             let view = |start: *const u8, len: usize| unsafe {
@@ -66,11 +79,12 @@ impl Wire for PythonWire {
                 }
                 Transfer::Receive { bytes, from } => wire.call_method1("receive", (lend(bytes)?, from, seconds)),
             }
-            .map(drop)
+            .map(|_| IN_COLLECTIVE.set(false))
         })
     }
 
     fn abandon(&mut self, message: &str) {
+        IN_COLLECTIVE.set(false);
         let _ = self.with(|wire| wire.call_method1("abandon", (message,)).map(drop));
     }
 }

@@ -35,10 +35,14 @@ def interrupt_stuck_loaders(corpus):
     Path("stuck.tsv").write_text(
         f"audio\traw_tgt_text\ttgt_text\ttgt_lang\tduration\n{Path.cwd()}/stuck.wav\tone\t1\teng\t1\n"
     )
-    for batches in cached_loader(), load(Path(corpus), manifest_list=str(Path.cwd() / "stuck")).iterate_batches():
+    speech, states = load(Path(corpus), manifest_list=str(Path.cwd() / "stuck")), []
+    signal.signal(signal.SIGUSR1, lambda *_: states.append(speech.state_dict()["step"]))
+    for batches in cached_loader(), speech.iterate_batches():
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGUSR1]).start()
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             list(batches)
+    assert states == [0, 0]
 
 
 def test_ctrl_c_stops_a_waiting_loader(corpus):

@@ -41,6 +41,10 @@ def replicas(rank):
     backward(alone, range(7))
     model.mean += rank
     model.count += 3 + rank
+    total, mean = torch.tensor([rank + 1]), torch.tensor([rank * 1j])
+    distrib.average_tensors([total, mean])
+    distrib.broadcast_tensors([total], 1)
+    assert (total, mean, distrib.rank_zero_only(int)()) == (2, 0.5j, [0, None][rank])
     distrib.sync_model(model, weight=len(rows))
     torch.testing.assert_close(*([param.grad for param in each.parameters()] for each in (model, alone)))
     assert (model.mean.tolist(), model.count) == ([0.5, 0.5], 3)
@@ -115,6 +119,26 @@ def everything(start):
 )
 def test_every_shared_operation(launcher, start):
     on_ranks(launcher, everything, start)
+
+
+def forked_rank(rank):
+    torch.distributed.init_process_group("gloo", f"file://{Path.cwd()}/meeting", rank=rank, world_size=2)
+    assert distrib.broadcast_object(rank, 1) == 1
+    model = distrib.wrap(new_model(rank).common)
+    with distrib.eager_sync_model(model):
+        model(torch.full((3,), float(rank))).sum().backward()
+    total = model.module.weight.grad.sum()
+    distrib.all_reduce(total)
+    assert total == 6
+    distrib.barrier()
+
+
+def fork_two_ranks():
+    torch.multiprocessing.start_processes(forked_rank, nprocs=2, start_method="fork")
+
+
+def test_forked_processes_can_start_a_group_of_their_own():
+    on_ranks("alone", fork_two_ranks)
 
 
 def rank_1_fails(way, init):

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import importlib.util
+import io
 import pickle
 import sys
 import zipfile
@@ -27,6 +29,12 @@ class Plain:
 
     def __setstate__(self, state):
         self.size = state["size"] + 1
+
+
+@dataclasses.dataclass
+class Runs:
+    def __call__(self):
+        raise SystemExit("a file ran this")
 
 
 def with_pickle(data):
@@ -80,6 +88,29 @@ def test_a_file_can_neither_call_nor_import():
         serialization.load("objects.pt")
 
 
+def test_what_a_file_makes_is_never_called(monkeypatch):
+    torch.save(Runs(), "runs.pt")
+    with pytest.raises(errors.RefusedClassError, match="Runs"):
+        serialization.load("runs.pt")
+    posing = b"ccollections\nOrderedDict\n)R}U\x04typec__builtin__\nlist\nsb"
+    with pytest.raises(errors.BadFileError, match="no dtype"):
+        serialization.load(with_pickle(b"\x80\x02cnumpy.core.multiarray\nscalar\n" + posing + b"C\x00\x86R."))
+
+    Path("lazy.py").write_text("raise SystemExit('a file imported this')")
+    spec = importlib.util.spec_from_file_location("lazy", "lazy.py")
+    monkeypatch.setitem(sys.modules, "lazy", importlib.util.module_from_spec(spec))
+    importlib.util.LazyLoader(spec.loader).exec_module(sys.modules["lazy"])
+    with pytest.raises(errors.RefusedClassError, match="lazy.Thing"):
+        serialization.load(with_pickle(b"\x80\x02clazy\nThing\n)\x81."))
+
+
+def test_streams_and_torchs_usual_arguments_are_taken():
+    stream = io.BytesIO()
+    serialization.save([1], stream)
+    stream.seek(0)
+    assert serialization.load(stream, "cpu", weights_only=False) == [1]
+
+
 def test_a_class_loads_once_it_is_allowed():
     serialization.save(Plain(1), "plain.pt")
     with pytest.raises(errors.RefusedClassError, match="Plain"):
@@ -92,6 +123,7 @@ def test_audiocrafts_items_load_without_audiocraft_and_keep_their_names():
     info = serialization.load(with_pickle(b"\x80\x02" + name + b")\x81}X\x03\x00\x00\x00bpmK\x5asb."))
     assert (info.bpm, dataclasses.replace(info, key="C").key) == (90, "C")
     assert "audiocraft.data" not in sys.modules
+    assert pickle.loads(pickle.dumps(info)) == info
     serialization.save(info, "again.pt")
     assert name in Path("again.pt").read_bytes()
 

@@ -98,7 +98,9 @@ def test_torchs_generators_govern_the_samplers(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_a_rows_token_depends_only_on_seed_step_and_id(device, dtype):
     logits, ks, ids = torch.randn(6, 3000).to(dtype), [1, 5, 50, 500, 5000, 9], [2**64 - 1, 1, 2, 3, 4, 5]
-    together = utils.sample_logits(logits.to(device), 0.8, torch.tensor(ks), 0.9, seed=7, step=3, row_ids=ids)
+    together = utils.sample_logits(
+        logits.to(device), 0.8, torch.tensor(ks), 0.9, seed=7, step=torch.tensor(3), row_ids=ids
+    )
     alone = [utils.sample_logits(logits[row], 0.8, ks[row], 0.9, seed=7, step=3, row_ids=ids[row]) for row in range(6)]
     assert together.tolist() == torch.stack(alone).tolist()
     assert utils.sample_logits(logits.to(device), 0).flatten().tolist() == logits.float().argmax(1).tolist()
