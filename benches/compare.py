@@ -1,52 +1,64 @@
 """usage: compare.py CORPUS [GROUP...]
 
-Prints each workload's median times, and rankwise's lead over the fastest peer. Fails if a target is missed.
+Measures the groups, and fails if a target is missed. With none named it measures all, and rewrites the docs' tables.
 """
 
+import os
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
+
+import caches
 import collectives
+import report
 import sampling
 import scale
 import speech
 import stores
-from measure import OURS, Program
+from measure import Figure, Result, Workload
 from peers.sources import MissingSourceError
 
-GROUPS = {"fbank": speech.fbank, "load": speech.load, "sample": sampling.sample}
-GROUPS |= {"merge": stores.merge, "store": stores.records, "embeddings": stores.embeddings}
-GROUPS |= {"collectives": collectives.collectives}
+# Each takes the speech corpus and a scratch folder.
+GROUPS: dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]] = {
+    "replay": caches.replay,
+    "write": caches.write,
+    "load": speech.load,
+    "fbank": speech.fbank,
+    "ranks": speech.ranks,
+    "sample": sampling.weights,
+    "logits": sampling.logits,
+    "merge": stores.merge,
+    "store": stores.records,
+    "embeddings": stores.embeddings,
+    "collectives": collectives.collectives,
+    "scale": scale.scale,
+}
 
 
-def compare(group: str, corpus: Path) -> bool:
-    held = True
+def measure(group: str, corpus: Path) -> Iterator[Result | Figure]:
+    torch.set_num_threads(len(os.sched_getaffinity(0)))  # some peers change it
     with tempfile.TemporaryDirectory() as scratch:
-        if group == "scale":
-            return scale.scale(Path(scratch))
-        for workload in GROUPS[group](corpus, Path(scratch)):
-            seconds = workload.medians()
-            lead = min(value for side, value in seconds.items() if side != OURS) / seconds[OURS]
-            times = ", ".join(f"{side} {1e3 * value:.4g} ms" for side, value in seconds.items())
-            print(f"{workload.name}: {times}: {lead:.3g}x (target {workload.target}x)", flush=True)
-            held &= lead >= workload.target
-            if workload.memory_bytes and isinstance(ours := workload.sides[OURS], Program):
-                print(f"  peak memory {ours.peak_bytes / 1e6:.0f} MB (at most {workload.memory_bytes / 1e6:.0f})")
-                held &= ours.peak_bytes <= workload.memory_bytes
-    return held
+        try:
+            for found in GROUPS[group](corpus, Path(scratch)):
+                yield from found.measure() if isinstance(found, Workload) else [found]
+        except MissingSourceError as error:
+            print(f"{group}: skipped; {error}")
 
 
 def main(corpus: Path, groups: list[str]) -> bool:
-    if unknown := set(groups) - {*GROUPS, "scale"}:
-        sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)} and scale")
-    held = True
-    for group in groups or [*GROUPS, "scale"]:
-        try:
-            held &= compare(group, corpus)
-        except MissingSourceError as error:
-            print(f"{group}: skipped; {error}")
-    return held
+    if unknown := set(groups) - set(GROUPS):
+        sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)}")
+    results = []
+    for group in groups or GROUPS:
+        for result in measure(group, corpus):
+            print(report.row(result), flush=True)
+            results.append(result)
+    if not groups:
+        report.rewrite(Path(__file__).parents[1] / "docs", results)
+    return all(result.holds for result in results)
 
 
 if __name__ == "__main__":

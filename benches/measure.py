@@ -6,27 +6,73 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 # Does the work once, and returns its seconds.
 Side = Callable[[], float]
-OURS = "rankwise"
+
+
+@dataclass
+class Peer:
+    """Of several with one name, which are its settings, the fastest counts."""
+
+    name: str
+    side: Side
+    # The least lead that rankwise should have.
+    target: float = 1
+
+
+@dataclass
+class Result:
+    work: str
+    peer: str
+    theirs: float
+    ours: float
+    target: float
+
+    @property
+    def lead(self) -> float:
+        return self.theirs / self.ours
+
+    @property
+    def holds(self) -> bool:
+        return self.lead >= self.target
+
+
+@dataclass
+class Figure:
+    """Something that has a limit and no peer."""
+
+    name: str
+    found: str
+    limit: str = ""
+    holds: bool = True
 
 
 @dataclass
 class Workload:
     name: str
-    target: float
-    sides: Mapping[str, Side]
+    ours: Side
+    peers: Sequence[Peer]
     runs: int = 5
     # The most that rankwise's process may hold.
     memory_bytes: int | None = None
 
-    def medians(self) -> dict[str, float]:
-        """The first round only warms up."""
-        rounds = [{name: side() for name, side in self.sides.items()} for _ in range(self.runs + 1)]
-        return {name: statistics.median(seconds[name] for seconds in rounds[1:]) for name in self.sides}
+    def measure(self) -> list[Result | Figure]:
+        """Medians; the first round only warms up."""
+        sides = [*(peer.side for peer in self.peers), self.ours]
+        rounds = [[side() for side in sides] for _ in range(self.runs + 1)]
+        *theirs, ours = map(statistics.median, zip(*rounds[1:], strict=True))
+        best: dict[str, Result] = {}
+        for peer, seconds in zip(self.peers, theirs, strict=True):
+            if peer.name not in best or seconds < best[peer.name].theirs:
+                best[peer.name] = Result(self.name, peer.name, seconds, ours, peer.target)
+        if self.memory_bytes is None or not isinstance(self.ours, Program):
+            return [*best.values()]
+        peak, most = self.ours.peak_bytes, self.memory_bytes
+        memory = Figure(f"{self.name}: peak memory", f"{peak / 1e6:,.0f} MB", f"{most / 1e6:,.0f} MB", peak <= most)
+        return [*best.values(), memory]
 
 
 def in_python(job: Callable[[], object]) -> Side:
@@ -54,6 +100,6 @@ class Program:
         return float(seconds)
 
 
-def in_rust(*arguments: object, ranks: int = 1) -> Side:
+def in_rust(*arguments: object, ranks: int = 1) -> Program:
     """A workload of timed.rs."""
     return Program([os.environ["RANKWISE_TIMED"], *arguments], ranks)

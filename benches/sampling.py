@@ -1,31 +1,54 @@
-"""Drawing tokens, against AudioCraft's functions on torch's CPU."""
+"""Drawing tokens, against AudioCraft's functions on torch's CPU, and llama.cpp's samplers."""
 
-import os
+import importlib.metadata
+import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
-from measure import OURS, Workload, in_rust
+from measure import Peer, Program, Workload, in_rust
 from peers.sources import audiocraft
+from rankwise import utils as ours
 
-SHAPES = {(64, 4, 2048): 250, (32, 131072): 50}
+
+def call(utils: ModuleType, function: str, probs: torch.Tensor, argument: float) -> float:
+    copy = probs.clone()  # AudioCraft's top-k overwrites its input
+    time.sleep(0.02)  # every side's threads go to sleep, as they would during a model's step
+    start = time.perf_counter()
+    getattr(utils, function)(copy, argument)
+    return time.perf_counter() - start
 
 
-def sample(corpus: Path, scratch: Path) -> Iterator[Workload]:
-    utils = audiocraft("utils")
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    for shape, k in SHAPES.items():
+def weights(corpus: Path, scratch: Path) -> Iterator[Workload]:
+    for shape, k in ((64, 4, 2048), 250), ((32, 131072), 50):
         probs = torch.softmax(torch.randn(shape) * 3, -1)
-        torch.save(probs, scratch / "probs.pt")
-        for function, argument, target in (("sample_top_k", k, 40), ("sample_top_p", 0.9, 100), ("multinomial", 1, 40)):
+        for name, function, argument, target in (
+            (f"Top-k {k}", "sample_top_k", k, 40),
+            ("Top-p 0.9", "sample_top_p", 0.9, 100),
+            ("Multinomial", "multinomial", 1, 40),
+        ):
+            own, theirs = (partial(call, utils, function, probs, argument) for utils in (ours, audiocraft("utils")))
+            yield Workload(f"{name} of {list(shape)}", own, [Peer("AudioCraft", theirs, target)], runs=15)
 
-            def theirs(function: str = function, argument: float = argument, probs: torch.Tensor = probs) -> float:
-                copy = probs.clone()  # its top-k overwrites the input
-                start = time.perf_counter()
-                getattr(utils, function)(copy, argument)
-                return time.perf_counter() - start
 
-            sides = {"AudioCraft": theirs, OURS: in_rust("sample", scratch / "probs.pt", function, argument)}
-            yield Workload(f"{function} {list(shape)}", target, sides, runs=7)
+def build_llama(program: Path) -> Path:
+    site = Path(str(importlib.metadata.distribution("llama-cpp-python").locate_file("")))
+    source, libraries = Path(__file__).parent / "peers/llama_sampler.cpp", site / "llama_cpp/lib"
+    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
+    subprocess.check_call(
+        ["c++", "-O3", "-march=native", "-fopenmp", f"-I{site}/include", source, "-o", program, *linking]
+    )
+    return program
+
+
+def logits(corpus: Path, scratch: Path) -> Iterator[Workload]:
+    llama, file = build_llama(scratch / "llama"), scratch / "logits"
+    for rows, width, k in (1, 2048, 250), (256, 2048, 250), (1, 131072, 50), (32, 131072, 50):
+        (3 * torch.randn(rows, width)).numpy().tofile(file)
+        for name, cut in (f"Top-k {k}", (k, 1)), ("Top-p 0.9", (0, 0.9)):
+            peer = Peer("llama.cpp", Program([llama, file, width, *cut]))
+            yield Workload(f"{name} of logits [{rows}, {width}], in Rust", in_rust("logits", file, width, *cut), [peer])

@@ -1,10 +1,13 @@
-"""rankwise alone, at one and at ten times a large job's size. It prints each figure beside its limit."""
+"""rankwise alone, at one and at ten times a large job's size."""
 
 import json
 import os
 import random
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
+
+from measure import Figure
 
 WORDS = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
 TOKENIZER = Path(__file__).parents[1] / "tests/stored/speech-1/spm.model"
@@ -45,23 +48,21 @@ def write_recipe(folder: Path, rows: int) -> Path:
     return recipe
 
 
-def scale(scratch: Path) -> bool:
-    held = True
+def memory(name: str, own_bytes: float) -> Figure:
+    return Figure(name, f"{own_bytes / 1e6:.0f} MB", "200 MB", own_bytes < 200e6)
+
+
+def scale(corpus: Path, scratch: Path) -> Iterator[Figure]:
     for rows in 10**6, 10**7:
         recipe = write_recipe(scratch, rows)
         (indexing, _), (opening, _) = timed("open", recipe), timed("open", recipe)
         own_bytes, resuming, _ = timed("resume", recipe)
-        rate = rows / indexing / 2
-        print(
-            f"{rows:,} rows: indexed in {indexing:.1f} s, {rate:,.0f} rows a second and core (at least 50,000); "
-            f"opened in {opening:.3f} s (at most 1); resumed at 99% in {resuming:.2f} s (at most 2), "
-            f"with {own_bytes / 1e6:.0f} MB of its own (at most 200)",
-            flush=True,
-        )
-        held &= rate >= 50_000 and opening < 1 and resuming < 2 and own_bytes < 200e6
+        rate, size = rows / indexing / 2, f"{rows:,} rows"
+        yield Figure(f"{size}: indexed, a second and core", f"{rate:,.0f}", "at least 50,000", rate >= 50_000)
+        yield Figure(f"{size}: open the index", f"{opening:.3f} s", "1 s", opening < 1)
+        yield Figure(f"{size}: resume at 99%", f"{resuming:.2f} s", "2 s", resuming < 2)
+        yield memory(f"{size}: memory beside the index", own_bytes)
     for files in 2_000, 20_000:
         own_bytes, seconds, _ = timed("replay-files", scratch / f"cache-{files}", files)
-        print(
-            f"a cached epoch of {files:,} files: replayed in {seconds:.2f} s, with {own_bytes / 1e6:.0f} MB", flush=True
-        )
-    return held
+        yield Figure(f"An epoch of {files:,} files: replay", f"{seconds:.2f} s")
+        yield memory(f"An epoch of {files:,} files: memory", own_bytes)

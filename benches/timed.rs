@@ -1,12 +1,14 @@
 //! rankwise's side of the comparisons that `compare.py` makes: runs one workload, and prints its seconds and the most
 //! bytes of memory that rank 0 held.
 
+use std::fs::File;
 use std::hint::black_box;
+use std::io::Read;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use rankwise::cache::{CachedBatchLoader, CachedBatchWriter, EmbeddingCache};
+use rankwise::cache::{CachedBatchLoader, CachedBatchWriter};
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Fbank, Recipe, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, blocks, storage_gather};
@@ -18,13 +20,13 @@ fn main() -> ExitCode {
     rankwise::run(|group| {
         let seconds = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["fbank", clips] => fbank(clips)?,
-            ["load", recipe, frames] => load(recipe, frames.parse()?, group)?,
-            ["sample", weights, function, argument] => sample(weights, function, argument)?,
+            ["epoch", recipe] => epoch(recipe, group)?,
+            ["logits", file, width, k, p] => logits(file, width.parse()?, k.parse()?, p.parse()?)?,
+            ["read", folder] => median_of_calls(group, 1, reading(folder)?)?,
+            ["replay", folder] => median_of_calls(group, 1, || replay(folder, group))?,
             ["merge", folder] => timed(|| Ok(blocks::merge(folder, &Default::default()).map(drop)?))?,
             ["merge", folder, out] => timed(|| Ok(blocks::merge_to_npy(folder, out, &Default::default()).map(drop)?))?,
-            ["file-store", path, records] => file_store(path, records.parse()?, group)?,
             ["gather", records] => gather(records.parse()?, group)?,
-            ["embeddings", folder, count] => embeddings(folder, count.parse()?)?,
             ["open", recipe] => timed(|| Ok(open(recipe, group).map(drop)?))?,
             ["resume", recipe] => resume(recipe, group)?,
             ["replay-files", folder, files] => replay_files(folder, files.parse()?, group)?,
@@ -70,84 +72,68 @@ fn fbank(clips: &str) -> Result<f64> {
     })
 }
 
-/// From reading the recipe to the batch that completes `frames`.
-fn load(recipe: &str, mut frames: i64, group: &Group) -> Result<f64> {
+/// From reading the recipe to the end of the slowest rank's epoch, with one thread on each rank.
+fn epoch(recipe: &str, group: &Group) -> Result<f64> {
+    group.barrier()?;
     timed(|| {
-        let mut loader = SpeechLoader::new(&Recipe::load(recipe, "train_data")?, group, DType::F32)?;
-        while frames > 0 {
-            let batch = loader.next_batch()?.context("the epoch is too short")?;
-            frames -= batch.speech_to_text.src_lengths.context("lengths")?.as_slice::<i64>()?.iter().sum::<i64>();
+        let mut recipe = Recipe::load(recipe, "train_data")?;
+        (recipe.num_threads, recipe.batch_ranks) = (Some(1), Some(2));
+        SpeechLoader::new(&recipe, group, DType::F32)?.iterate_batches().try_for_each(|batch| batch.map(drop))?;
+        Ok(group.barrier()?)
+    })
+}
+
+/// The median call. A `k` of 0 is no top-k.
+fn logits(file: &str, width: usize, k: u32, p: f32) -> Result<f64> {
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&std::fs::read(file)?);
+    let shape = [values.len() / width, width];
+    let input = TensorRef::new(&values, &shape)?;
+    let sampler = if k > 0 { Sampler::logits(1.0).top_k(k) } else { Sampler::logits(1.0).top_p(p) };
+    let call = |seed| timed(|| Ok(sampler.sample(input, &Randomness::new(seed)).map(drop)?));
+    Ok(median((0..41).map(call).collect::<Result<_>>()?))
+}
+
+/// Reads each file of `folder` into one buffer, on one core.
+fn reading(folder: &str) -> Result<impl FnMut() -> Result<()>> {
+    let paths: Vec<_> = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    let mut buffer = Vec::new();
+    Ok(move || {
+        for path in &paths {
+            buffer.clear();
+            File::open(path)?.read_to_end(&mut buffer)?;
         }
         Ok(())
     })
 }
 
-/// The median call. Each has a copy of its own, as upstream's must, so no input is in a near cache.
-fn sample(weights: &str, function: &str, argument: &str) -> Result<f64> {
-    let weights = rankwise::load(weights)?;
-    let weights = weights.as_tensor().context("a tensor")?;
-    let sampler = match function {
-        "sample_top_k" => Sampler::weights().top_k(argument.parse::<u32>()?),
-        "sample_top_p" => Sampler::weights().top_p(argument.parse::<f32>()?),
-        _ => Sampler::weights(),
-    };
-    let (copies, mut seconds) = (vec![weights.to_f32_vec()?; 17], Vec::new());
-    for (seed, copy) in (0..).zip(&copies) {
-        // The helper threads go to sleep, as they would during a model's step.
-        std::thread::sleep(std::time::Duration::from_millis(2));
-        let input = TensorRef::new(copy, weights.shape())?;
-        seconds.push(timed(|| Ok(sampler.sample(input, &Randomness::new(seed)).map(drop)?))?);
-    }
-    seconds.sort_by(f64::total_cmp);
-    Ok(seconds[seconds.len() / 2])
+fn replay(folder: &str, group: &Group) -> Result<()> {
+    let mut loader = CachedBatchLoader::new(folder, group, &Default::default())?;
+    loader.start_epoch(1)?;
+    Ok(loader.iter()?.try_for_each(|batch| batch.map(drop))?)
 }
 
-/// DensePose's "cse" record.
-fn cse() -> Result<(Schema, impl Fn(&RecordStore, u64) -> Result<()>)> {
+/// Of DensePose's "cse" records.
+fn gather(records: u64, group: &Group) -> Result<f64> {
     let fields = [("coarse_segm", [2, 112, 112]), ("embedding", [16, 112, 112])];
     let record =
         fields.map(|(name, shape)| Ok((name, Tensor::from_vec(vec![0.5f32; shape.iter().product()], &shape)?)));
     let record = record.into_iter().collect::<Result<std::collections::BTreeMap<_, _>>>()?;
-    let put = move |store: &RecordStore, count| Ok((0..count).try_for_each(|_| store.put(&record).map(drop))?);
-    Ok((Schema::new(fields.map(|(name, shape)| (name, DType::F32, shape)))?, put))
-}
-
-fn file_store(path: &str, records: u64, group: &Group) -> Result<f64> {
-    let (schema, put) = cse()?;
-    timed(|| {
-        let store = RecordStore::create(path, schema)?;
-        put(&store, records)?;
-        let all = storage_gather(&store, group, 0)?.context("the destination")?;
-        Ok((0..records).try_for_each(|turn| all.get(0, turn * 7 % records).map(drop))?)
-    })
-}
-
-fn gather(records: u64, group: &Group) -> Result<f64> {
-    let ((schema, put), mut all) = (cse()?, None);
-    let store = RecordStore::in_memory(schema);
-    put(&store, records)?;
+    let store = RecordStore::in_memory(Schema::new(fields.map(|(name, shape)| (name, DType::F32, shape)))?);
+    (0..records).try_for_each(|_| store.put(&record).map(drop))?;
     group.barrier()?;
+    let mut all = None;
     timed(|| Ok(storage_gather(&store, group, 0).map(|gathered| all = gathered)?))
 }
 
-fn embeddings(folder: &str, count: usize) -> Result<f64> {
-    let keys: Vec<String> = (0..count).map(|song| format!("{song}.flac")).collect();
-    timed(|| {
-        let mut cache = EmbeddingCache::new(folder, &Default::default())?;
-        for batch in keys.chunks(64) {
-            cache.populate(batch)?;
-            black_box(cache.get(batch, |_| bail!("the cache is warm"), |whole, _| Ok(whole.clone()))?);
-        }
-        Ok(())
-    })
+fn median(mut seconds: Vec<f64>) -> f64 {
+    seconds.sort_by(f64::total_cmp);
+    seconds[seconds.len() / 2]
 }
 
 /// The median time of one call, over runs of so many `calls`.
 fn median_of_calls(group: &Group, calls: u32, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
     let run = |_| Ok(group.barrier()?).and_then(|()| timed(|| (0..calls).try_for_each(|_| call())));
-    let mut seconds = (0..21).map(run).collect::<Result<Vec<_>>>()?;
-    seconds.sort_by(f64::total_cmp);
-    Ok(seconds[seconds.len() / 2] / f64::from(calls))
+    Ok(median((0..21).map(run).collect::<Result<_>>()?) / f64::from(calls))
 }
 
 /// In 50 tensors.
@@ -192,11 +178,7 @@ fn replay_files(folder: &str, files: usize, group: &Group) -> Result<f64> {
         (CachedBatchWriter::new(folder, group), Tensor::from_vec(vec![1i16; 8 * 6000], &[8, 4, 1500])?);
     writer.start_epoch(1)?;
     (0..files).try_for_each(|_| writer.save(&[tokens.clone().into()]))?;
-    let seconds = timed(|| {
-        let mut loader = CachedBatchLoader::new(folder, group, &Default::default())?;
-        loader.start_epoch(1)?;
-        Ok(loader.iter()?.try_for_each(|batch| batch.map(drop))?)
-    })?;
+    let seconds = timed(|| replay(folder, group))?;
     println!("{}", memory("RssAnon:")?);
     Ok(seconds)
 }

@@ -2,10 +2,14 @@
 # What the scripts here share: finding the checkout, and installing what is missing.
 
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # shellcheck disable=SC2034 # for the scripts that source this
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# What launch/demo and launch/train build with. The tests use dev, which they have built already.
+profile=${RANKWISE_PROFILE:-release}
+# shellcheck disable=SC2034
+built=$target/${profile/#dev/debug}
 environments=${XDG_CACHE_HOME:-$HOME/.cache}/rankwise/environments
 
 say() { printf '\n== %s\n' "$*" >&2; }

@@ -12,7 +12,7 @@
 //! - [`train`]: weighted gradients and metrics, and checkpoints; with the feature `torch`, the same for tch.
 //! - [`load`] and [`save`]: `torch.save` files, with no libtorch.
 //!
-//! The crates whose types appear in this API are re-exported, so that a program need not guess their versions.
+//! The crates whose types a program has to name are re-exported, so that it need not guess their versions.
 
 // Warming, inspecting and verifying are reached through the command alone.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
@@ -42,6 +42,7 @@ pub mod speech;
 pub mod store;
 mod tensor;
 mod text;
+mod timing;
 #[cfg(feature = "torch")]
 pub mod torch;
 pub mod train;
@@ -52,7 +53,7 @@ mod workers;
 pub use mpi;
 #[cfg(feature = "torch")]
 pub use tch;
-pub use {half, ndarray};
+pub use {anyhow, half, ndarray};
 
 pub use self::comm::{Group, Number, Reduce, run, run_threads};
 pub use self::error::{Error, Result};
@@ -60,6 +61,7 @@ pub use self::format::torch::{load, save};
 pub use self::tensor::{
     Construction, DType, Element, Object, Tensor, TensorMut, TensorRef, Value, collate, length_to_mask,
 };
+pub use self::timing::Timings;
 #[cfg(feature = "cuda")]
 pub use self::{comm::GpuGroup, device::DeviceTensor};
 

@@ -1,7 +1,9 @@
 """AudioCraft's caches, on its own files."""
 
+import json
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -146,6 +148,7 @@ class CachedBatchLoader:
         self._current_epoch: int | None = None
         self._first_step = 0
         self._agreed: _native.BatchLoader | None = None
+        self._seconds = dict.fromkeys(("read", "decode", "features", "collate", "waited"), 0.0)
 
     def _open(self, epoch: int, group: _native.Group | None = None) -> _native.BatchLoader:
         group = group or _native.Group(*self._place or _group.place(), "")
@@ -170,12 +173,21 @@ class CachedBatchLoader:
         if self._current_epoch is None:
             raise InvalidArgumentError("call start_epoch first")
         source = self._agreed or self._open(self._current_epoch)
-        return _batches(source, self._first_step, f"{self.cache_folder}, epoch {self._current_epoch},")
+        return self._batches(source, self._first_step, f"{self.cache_folder}, epoch {self._current_epoch},")
 
+    def timings(self) -> dict[str, float]:
+        """The seconds that its threads have spent to `read`, `decode` and `collate`; and `waited`, by the caller."""
+        return dict(self._seconds)
 
-def _batches(source: _native.BatchLoader, first_step: int, name: str) -> Iterator[CachedBatch]:
-    batches = source.iterate(first_step, _rebuild.resolver(name))
-    while found := batches.next():
-        batch = CachedBatch(found[0])
-        batch.step, batch.is_filler = found[1:]
-        yield batch
+    def _batches(self, source: _native.BatchLoader, first_step: int, name: str) -> Iterator[CachedBatch]:
+        asked, counted = time.perf_counter(), json.loads(source.timings())
+        batches = source.iterate(first_step, _rebuild.resolver(name))
+        while found := batches.next():
+            batch = CachedBatch(found[0])
+            batch.step, batch.is_filler = found[1:]
+            before, counted = counted, json.loads(source.timings())
+            for stage in "read", "decode", "collate":
+                self._seconds[stage] += counted[stage] - before[stage]
+            self._seconds["waited"] += time.perf_counter() - asked  # the making of objects too
+            yield batch
+            asked = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -126,6 +127,7 @@ class UnityDataLoader:
         self._core = _native.SpeechLoader(
             to_json(config, self._renamed_columns()), _native.Group(rank, world_size, ""), float_dtype
         )
+        self._waited = 0.0  # the core's own count lacks the making and sending of tensors
         self._note_cursor()
         text, units = json.loads(self._core.vocabularies())
         self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
@@ -139,7 +141,7 @@ class UnityDataLoader:
             state: str | InvalidArgumentError = self._core.state()
         except InvalidArgumentError as between_micro_batches:
             state = between_micro_batches.with_traceback(None)
-        self._cursor = self._core.epoch(), state
+        self._cursor, self._timings = (self._core.epoch(), state), self._core.timings()
 
     def _renamed_columns(self) -> dict[str, str]:
         """Those that a subclass names otherwise."""
@@ -171,6 +173,7 @@ class UnityDataLoader:
             return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
         try:
+            asked = time.perf_counter()
             while found := self._core.next():
                 speech, units, row_ids, is_filler, step, micro_batch = found
                 batch = MultimodalSeqsBatch(
@@ -183,7 +186,9 @@ class UnityDataLoader:
                     micro_batch,
                 )
                 self._note_cursor()
+                self._waited += time.perf_counter() - asked
                 yield batch
+                asked = time.perf_counter()
         finally:
             self._core.stop_threads()
 
@@ -208,6 +213,10 @@ class UnityDataLoader:
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
         return dict(json.loads(self._core.row_counts()))
+
+    def timings(self) -> dict[str, float]:
+        """The seconds that its threads have spent to `read`, `decode`, make `features` and `collate`; and `waited`."""
+        return dict(json.loads(self._timings), waited=self._waited)
 
     def skipped_rows(self) -> list[dict[str, Any]]:
         """The `manifest`, `line` and `reason` of each row that is not kept."""

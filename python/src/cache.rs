@@ -11,7 +11,7 @@ use rankwise::cache::{
     EmbeddingOptions,
 };
 
-use crate::call::{call, drop_detached, raise};
+use crate::call::{call, drop_detached, invalid, raise};
 use crate::group::{Group, agreed};
 use crate::tensor::{Torch, from_torch, to_torch};
 use crate::value::{Builder, take_apart};
@@ -73,6 +73,10 @@ impl BatchLoader {
 
     fn steps(&self) -> PyResult<u64> {
         self.0.steps().map_err(raise)
+    }
+
+    fn timings(&self) -> PyResult<String> {
+        serde_json::to_string(&self.0.timings()).map_err(invalid)
     }
 
     fn iterate(&self, py: Python, step: u64, resolve: Py<PyAny>) -> PyResult<Batches> {

@@ -103,6 +103,10 @@ impl SpeechLoader {
         serde_json::to_string(&self.inner().row_counts()).map_err(invalid)
     }
 
+    fn timings(&mut self) -> PyResult<String> {
+        serde_json::to_string(&self.inner().timings()).map_err(invalid)
+    }
+
     fn skipped_rows(&mut self, py: Python) -> PyResult<String> {
         py.detach(|| serde_json::to_string(&self.inner().skipped_rows().collect::<Vec<_>>())).map_err(invalid)
     }

@@ -83,6 +83,14 @@ def test_all_that_was_in_use_works_in_a_forked_worker(corpus):
     assert list(worker) == [use("b")]
 
 
+def test_loaders_say_where_their_time_went(corpus):
+    write(cache, "cache")
+    speech, cached = load(corpus), cached_loader()
+    assert list(speech.iterate_batches()) and list(cached)
+    assert speech.timings().keys() == cached.timings().keys() and min(speech.timings().values()) > 0
+    assert [stage for stage, seconds in cached.timings().items() if seconds == 0] == ["features"]
+
+
 def ten_epochs(corpus):
     write(cache, "cache", steps=300)
     speech, cached, resident = load(Path(corpus)), cached_loader(num_workers=2), []

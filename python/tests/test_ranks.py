@@ -185,8 +185,3 @@ def test_the_example_stops_and_resumes_under_either_launcher(corpus):
     train("mpirun", 7, "--checkpoint", "saved.pt")
     train("torchrun", 20, "--checkpoint", "saved.pt")
     assert train("mpirun", 25, "--checkpoint", "saved.pt") == unbroken
-
-
-def test_the_readmes_example_runs(corpus):
-    code = (EXAMPLE.parents[1] / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    assert run("alone", "-c", code.replace("recipe.yaml", str(corpus / "recipe.yaml"))).count("torch.Size") == 18

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::batch_file::{BatchFile, DEFAULT_RETRY, retry};
 use super::column::{Column, to_columns};
@@ -13,6 +13,7 @@ use super::epoch::EpochFolder;
 use crate::comm::Group;
 use crate::error::{Error, Result, warn};
 use crate::plan::slice;
+use crate::timing::{Clock, Stage, Timings, in_stage};
 use crate::workers::{Pending, Workers};
 
 /// How a [`CachedBatchLoader`] reads.
@@ -56,6 +57,7 @@ pub struct CachedBatchLoader {
     group: Group,
     options: CacheOptions,
     epoch: Option<Arc<Epoch>>,
+    clock: Arc<Clock>,
 }
 
 #[derive(Debug)]
@@ -66,6 +68,7 @@ struct Epoch {
     ranks: usize,
     batch_size: Option<usize>,
     unused_items_warning: Once,
+    clock: Arc<Clock>,
 }
 
 impl CachedBatchLoader {
@@ -74,7 +77,13 @@ impl CachedBatchLoader {
         if options.batch_size == Some(0) {
             return Err(Error::mismatch("batch_size", "at least 1", 0));
         }
-        Ok(Self { cache: folder.into(), group: group.clone(), options: options.clone(), epoch: None })
+        Ok(Self {
+            cache: folder.into(),
+            group: group.clone(),
+            options: options.clone(),
+            epoch: None,
+            clock: Arc::default(),
+        })
     }
 
     /// Picks the epoch. This is a collective where the group is connected: ranks agree on the length, so that they
@@ -86,8 +95,8 @@ impl CachedBatchLoader {
         let steps = group.agree(&operation, folder.promised_steps())?;
         let steps = group.all_gather_as(&operation, Ok(&steps))?.into_iter().fold(self.options.min_length, u64::max);
         let (rank, ranks, batch_size) = (self.group.rank(), self.group.size(), self.options.batch_size);
-        self.epoch =
-            Some(Arc::new(Epoch { folder, steps, rank, ranks, batch_size, unused_items_warning: Once::new() }));
+        let (unused_items_warning, clock) = (Once::new(), Arc::clone(&self.clock));
+        self.epoch = Some(Arc::new(Epoch { folder, steps, rank, ranks, batch_size, unused_items_warning, clock }));
         Ok(())
     }
 
@@ -119,6 +128,11 @@ impl CachedBatchLoader {
         })
     }
 
+    /// Where the time of all its iterators has gone.
+    pub fn timings(&self) -> Timings {
+        self.clock.timings()
+    }
+
     fn epoch(&self) -> Result<&Arc<Epoch>> {
         self.epoch.as_ref().ok_or_else(|| Error::invalid("call start_epoch first"))
     }
@@ -126,11 +140,16 @@ impl CachedBatchLoader {
 
 impl Epoch {
     fn load(&self, step: u64) -> Result<CachedBatch> {
+        self.clock.job(Stage::Decode, || self.load_untimed(step))
+    }
+
+    fn load_untimed(&self, step: u64) -> Result<CachedBatch> {
         let file = BatchFile::open(&self.folder.batch_path(step))?;
         let own = self.own_items(&file, step)?;
         let is_filler = own.is_empty();
         let items = if is_filler { 0..1 } else { own }.map(|place| file.item(place)).collect::<Result<_>>()?;
-        let columns = to_columns(items).map_err(|cause| Error::file(file.path(), cause))?;
+        let columns =
+            in_stage(Stage::Collate, || to_columns(items)).map_err(|cause| Error::file(file.path(), cause))?;
         Ok(CachedBatch { columns, step, is_filler })
     }
 
@@ -171,6 +190,7 @@ impl Iterator for CachedBatches {
     type Item = Result<CachedBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        let asked = Instant::now();
         if self.workers.is_inherited() {
             std::mem::forget(std::mem::take(&mut self.started));
             match Workers::new(self.threads) {
@@ -187,6 +207,7 @@ impl Iterator for CachedBatches {
         if batch.is_err() {
             self.left.start = self.left.end;
         }
+        self.epoch.clock.waited_since(asked);
         Some(batch)
     }
 }

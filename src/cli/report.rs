@@ -105,8 +105,8 @@ impl Report for Inspection {
 
 impl Report for Warming {
     fn lines(&self) -> Vec<String> {
-        let Self { epochs, batch_ranks, steps, written, seconds } = *self;
-        let Written { steps_written, rows, failed_rows, audio_hours, bytes } = written;
+        let Self { epochs, batch_ranks, steps, written, seconds, timings } = *self;
+        let Written { steps_written, rows, failed_rows, audio_hours, bytes, write_seconds } = written;
         let kept = steps - steps_written;
         let mut lines = vec![format!(
             "epochs 1 to {epochs}, batch_ranks {batch_ranks}: {steps_written} steps written, {kept} kept"
@@ -117,6 +117,7 @@ impl Report for Warming {
                 DecimalBytes(bytes),
                 audio_hours * 3600.0 / seconds,
             ));
+            lines.push(format!("on all threads: write {write_seconds:.2} s, {timings}"));
         }
         lines
     }

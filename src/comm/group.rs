@@ -148,6 +148,7 @@ impl Group {
     }
 
     /// Sets the most bytes sent in one message (default: 256 MiB); larger payloads go in pieces. The ranks' least counts.
+    #[doc(hidden)] // for the tests
     pub fn set_message_limit(&self, bytes: usize) {
         lock(&self.state).message_limit = bytes.clamp(size_of::<u64>(), i32::MAX as usize);
     }

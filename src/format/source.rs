@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::{Parsed, malformed};
 use crate::tensor::Buffer;
+use crate::timing::{Stage, in_stage};
 
 /// Bytes that can be read at any offset.
 pub(crate) trait Source {
@@ -42,12 +43,11 @@ pub(crate) struct OpenFile {
 
 impl OpenFile {
     pub(crate) fn open(path: &Path) -> Parsed<Self> {
-        let file = File::open(path)?;
-        Ok(Self { len: file.metadata()?.len(), file })
+        Ok(in_stage(Stage::Read, || File::open(path).and_then(|file| Ok(Self { len: file.metadata()?.len(), file })))?)
     }
 
     pub(crate) fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(buffer, offset)
+        in_stage(Stage::Read, || self.file.read_exact_at(buffer, offset))
     }
 
     pub(crate) fn read_all(&self) -> Parsed<Bytes> {

@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::{digest, hex};
 use crate::plan::{self, Batching, Lengths, Mixing, Planner, RowRef, Steps, quotas};
 use crate::tensor::{DType, Tensor};
+use crate::timing::{Clock, Stage};
 
 /// Stated durations are rounded, so such a row is planned as if it were up to this many frames longer.
 const STATED_SLACK: u64 = 10;
@@ -29,6 +30,7 @@ pub(super) struct Dataset {
     /// One element, which features are padded with.
     pub(super) pad: Tensor,
     pub(super) threads: usize,
+    pub(super) clock: Clock,
     planner: Planner,
     /// A digest of the data, a dash, and a digest of the settings that shape the plan.
     pub(super) fingerprint: String,
@@ -91,8 +93,9 @@ impl Dataset {
         let fingerprint =
             format!("{}-{}", hex(&digest(indexes.iter().map(IndexFile::digest))), hex(&digest([settings])));
 
-        let recipe = recipe.clone();
-        let dataset = Self { recipe, sources, indexes, limits, counts, dtype, pad, threads, planner, fingerprint };
+        let (recipe, clock) = (recipe.clone(), Clock::default());
+        let dataset =
+            Self { recipe, sources, indexes, limits, counts, dtype, pad, threads, clock, planner, fingerprint };
         group.expect_same("the recipe's fingerprint", dataset.origin(0).fingerprint)?;
         group.expect_same("micro_batches", dataset.recipe.micro_batches)?;
         Ok(Arc::new(dataset))
@@ -130,6 +133,10 @@ impl Dataset {
 
     /// Fails only for what is not the row's fault.
     pub(super) fn load(&self, row: RowRef, scratch: &mut Scratch) -> Result<Loaded> {
+        self.clock.job(Stage::Decode, || self.load_untimed(row, scratch))
+    }
+
+    fn load_untimed(&self, row: RowRef, scratch: &mut Scratch) -> Result<Loaded> {
         let (record, manifest) = (self.record(row), &self.sources.manifests[row.source as usize]);
         let line = self.sources.read_line(row.source as usize, record, scratch)?;
         let cells = manifest.columns.split(&line).map_err(|cause| self.blame(row, cause))?;

@@ -16,6 +16,7 @@ use crate::cache::{DEFAULT_RETRY, retry};
 use crate::comm::Group;
 use crate::error::{Error, Result};
 use crate::plan::{RowRef, Steps, slice};
+use crate::timing::Stage;
 use crate::workers::{Pending, Workers, lock};
 
 struct Step {
@@ -51,13 +52,14 @@ impl Part {
             }
         }
         let (dataset, place) = (&self.dataset, Place { step: self.step.number, micro_batch: self.micro_batch });
-        let batch =
-            (!items.is_empty()).then(|| SpeechBatch::collate(items, &dataset.sources.reader, &dataset.pad, place));
+        let collate = |items| SpeechBatch::collate(items, &dataset.sources.reader, &dataset.pad, place);
+        let batch = (!items.is_empty()).then(|| dataset.clock.job(Stage::Collate, || collate(items)));
         Ok(Fetched { batch: batch.transpose()?, failures })
     }
 
     fn replay(&self, replay: &Replay) -> Result<Fetched> {
-        self.assemble(replay.load(self.step.number, self.step.rows.len(), self.places.clone())?)
+        let load = || replay.load(self.step.number, self.step.rows.len(), self.places.clone());
+        self.assemble(self.dataset.clock.job(Stage::Decode, load)?)
     }
 
     /// One of the jobs gives the result, unless there are none.

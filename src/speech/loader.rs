@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::bad_rows::BadRows;
 use super::batch::{Place, SpeechBatch};
@@ -16,6 +17,7 @@ use crate::comm::Group;
 use crate::error::{Error, Result, warn};
 use crate::tensor::DType;
 use crate::text::Vocabulary;
+use crate::timing::Timings;
 
 /// Turns a recipe's manifests into this rank's batches. Every rank gets the same number of them.
 ///
@@ -114,6 +116,7 @@ impl SpeechLoader {
     }
 
     fn fetch(&mut self) -> (Result<Option<SpeechBatch>>, Place) {
+        let asked = Instant::now();
         // A forked child starts threads of its own, and must not touch the locks that its parent's held.
         std::mem::forget(self.fetcher.take_if(|fetcher| fetcher.is_inherited()));
         let start = || Fetcher::new(&self.dataset, &self.group, self.epoch, self.batch_ranks, self.place);
@@ -123,6 +126,7 @@ impl SpeechLoader {
         };
         let (batch, place) = (fetcher.next(&mut self.bad_rows), fetcher.place());
         self.fetcher = matches!(batch, Ok(Some(_))).then_some(fetcher);
+        self.dataset.clock.waited_since(asked);
         (batch, place)
     }
 
@@ -198,6 +202,11 @@ impl SpeechLoader {
         self.move_to(epoch, step);
         (self.batch_ranks, self.just_restored) = (batch_ranks, true);
         Ok(())
+    }
+
+    /// Where the time has gone.
+    pub fn timings(&self) -> Timings {
+        self.dataset.clock.timings()
     }
 
     /// The text vocabulary.

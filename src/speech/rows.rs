@@ -11,6 +11,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::format::OpenFiles;
 use crate::tensor::{DType, Tensor};
 use crate::text::{Card, TextLayout, TextTokenizer, UnitLayout, UnitTokenizer};
+use crate::timing::{Stage, in_stage};
 
 /// What a worker thread keeps from row to row.
 #[derive(Default)]
@@ -126,7 +127,7 @@ impl RowReader {
         if self.fbank.frames(samples.len()) == 0 {
             return Err(in_clip(Error::invalid("it is shorter than one frame")));
         }
-        let fbank = self.fbank.compute(samples, dtype).map_err(in_clip)?;
+        let fbank = in_stage(Stage::Features, || self.fbank.compute(samples, dtype)).map_err(in_clip)?;
         Ok(Item { id, fbank, text: Tensor::vector(text), units: units.map(Tensor::vector) })
     }
 }

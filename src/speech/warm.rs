@@ -22,6 +22,7 @@ use crate::error::{Error, Result, warn};
 use crate::format::FileLock;
 use crate::plan::RowRef;
 use crate::tensor::DType;
+use crate::timing::{Stage, Timings};
 use crate::workers::Workers;
 
 const TASK: &str = "preparing a cache";
@@ -43,6 +44,8 @@ pub(crate) struct Warming {
     #[serde(flatten)]
     pub(crate) written: Written,
     pub(crate) seconds: f64,
+    /// Of all ranks. Collating is the packing of items, and waiting is that of the threads that write.
+    pub(crate) timings: Timings,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ pub(crate) struct Written {
     pub(crate) failed_rows: u64,
     pub(crate) audio_hours: f64,
     pub(crate) bytes: u64,
+    /// In writing and syncing, on all ranks.
+    pub(crate) write_seconds: f64,
 }
 
 impl Written {
@@ -61,6 +66,7 @@ impl Written {
         self.failed_rows += other.failed_rows;
         self.audio_hours += other.audio_hours;
         self.bytes += other.bytes;
+        self.write_seconds += other.write_seconds;
     }
 }
 
@@ -97,7 +103,8 @@ pub(crate) fn warm(recipe: &Recipe, group: &Group, options: &WarmOptions) -> Res
     {
         warn(leftover);
     }
-    Ok(Warming { seconds: start.elapsed().as_secs_f64(), ..total })
+    let timings = group.all_gather(&dataset.clock.timings())?.into_iter().fold(Timings::default(), Timings::plus);
+    Ok(Warming { seconds: start.elapsed().as_secs_f64(), timings, ..total })
 }
 
 /// Also refuses stale epochs, before anything is written.
@@ -142,8 +149,9 @@ impl EpochJob {
         let (task, job) = (format!("epoch {}", self.epoch), Arc::clone(&self));
         let (written, mut bad_rows) = group.supervise(Status::new(&task, to_do.len() as u64), move |progress| {
             let missing = job.without_sound_files(&own, &found.present, progress)?;
-            let written = job.write(&missing, &mut bad_rows, progress)?;
+            let (mut written, syncing) = (job.write(&missing, &mut bad_rows, progress)?, Instant::now());
             job.folder.sync(own.into_iter(), progress)?;
+            written.0.write_seconds += syncing.elapsed().as_secs_f64();
             Ok((written, bad_rows))
         })?;
 
@@ -230,13 +238,16 @@ impl EpochJob {
                         Loaded::Item(item) => Ok(item.fbank.shape()[0]),
                         Loaded::Failed { cause, .. } => Err(cause.clone()),
                     };
-                    Ok((step, place == last, row, frames, EncodedItem::new(loaded.into_stored())?))
+                    let item = dataset.clock.job(Stage::Collate, || EncodedItem::new(loaded.into_stored()))?;
+                    Ok((step, place == last, row, frames, item))
                 }
             })
         });
         let (workers, mut written, mut open) = (Workers::new(self.dataset.threads)?, Written::default(), None);
-        let mut with_failures = BTreeSet::new();
+        let (mut with_failures, mut asked) = (BTreeSet::new(), Instant::now());
         for encoded in workers.in_order(16 * self.dataset.threads, jobs) {
+            self.dataset.clock.waited_since(asked);
+            let writing = Instant::now();
             let (step, ends_step, row, frames, item) = encoded?;
             match frames {
                 Ok(frames) => written.audio_hours += frames as f64 / 360_000.0,
@@ -256,6 +267,8 @@ impl EpochJob {
                 open = Some(file);
             }
             progress.advance(ends_step.into())?;
+            asked = Instant::now();
+            written.write_seconds += (asked - writing).as_secs_f64();
         }
         Ok((written, with_failures))
     }

@@ -3,6 +3,15 @@
 use crate::support::{Outcome, assert_contains, example, launch, rankwise, temporary};
 
 #[test]
+fn the_readmes_example_runs() {
+    let (folder, source) = (temporary(), include_str!("../../examples/batches.rs"));
+    assert_contains(include_str!("../../README.md"), &[source.split_once("\n\n").unwrap().1]);
+    rankwise(folder.path(), "init .").succeeded();
+    let output = Outcome::of(&mut launch(2, folder.path(), example("batches"))).succeeded();
+    assert_eq!(output.stdout.matches("rank 1: Some(float16").count(), 9, "{}", output.stdout);
+}
+
+#[test]
 fn the_quickstart_learns_the_same_on_any_rank_count() {
     let folder = temporary();
     rankwise(folder.path(), "init .").succeeded();

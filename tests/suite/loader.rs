@@ -213,3 +213,26 @@ fn the_index_follows_its_manifest_and_survives_damage() {
     }
     assert_eq!(load(), ["a0", "b1", "a2"]);
 }
+
+#[test]
+fn timings_name_the_stages_that_ran() {
+    let corpus = Corpus::of(&[6]);
+    let ran = |timings: rankwise::Timings| {
+        [timings.read, timings.decode, timings.features, timings.collate, timings.waited].map(|seconds| seconds > 0.0)
+    };
+    let mut computing = corpus.loader("fixed_batch_size: 2").unwrap();
+    assert_eq!(ran(computing.timings()), [false; 5]);
+    epoch(&mut computing);
+    assert_eq!(ran(computing.timings()), [true; 5]);
+
+    let warming = crate::support::rankwise(corpus.folder(), "warm recipe.yaml --cache cache --dtype f32 --json");
+    let report = warming.succeeded().json();
+    assert_eq!(ran(serde_json::from_value(report["timings"].clone()).unwrap()), [true; 5]);
+    let mut replaying = corpus.loader("fixed_batch_size: 2; cache_dir: cache").unwrap();
+    epoch(&mut replaying);
+    let (alone, options) = (rankwise::Group::solo().unwrap(), Default::default());
+    let mut cached = rankwise::cache::CachedBatchLoader::new(corpus.path("cache"), &alone, &options).unwrap();
+    cached.start_epoch(1).unwrap();
+    assert_eq!(cached.iter().unwrap().count(), 3);
+    assert_eq!([replaying.timings(), cached.timings()].map(ran), [[true, true, false, true, true]; 2]);
+}

@@ -56,6 +56,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
         each_line(|line| line.rsplit('\t').collect::<Vec<_>>().join("\t")),
         each_line(|line| format!("\t{line}\tnote\t")),
         COMMAS.into(),
+        format!("\"Corpus A, v2, May 3\",,,,\n{COMMAS}"),
         COMMAS.replace(",\"", ", \""),
         format!("\u{feff}{}", COMMAS.trim_end()),
         format!("A title,,,,\n,,,,\n{}", COMMAS.replace('\n', "\n,,,,\n")),
@@ -72,6 +73,12 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
     for (number, manifest) in texts.map(String::into_bytes).into_iter().chain(encoded).enumerate() {
         assert!(batches(&corpus, manifest, FAIL).unwrap() == expected, "variant {number}");
     }
+}
+
+#[test]
+fn a_cell_may_have_commas_on_each_of_its_lines() {
+    let manifest = "audio,raw_tgt_text,tgt_text,tgt_lang\na0.wav,\"one, two, three\nfour, five\",1,eng\n";
+    assert_eq!(batches(&Corpus::of(&[1]), manifest, FAIL).unwrap()[0].row_ids, ["a:2"]);
 }
 
 #[test]
@@ -119,9 +126,9 @@ fn what_is_ambiguous_is_named_with_its_line() {
         (format!("title\n{}", CLEAN.replace("tgt_lang", "lang")).into(), &["a.tsv:2", "no column \"tgt_lang\""]),
         (COMMAS.replace("\"\",4", "\"five,4").into(), &["a.tsv:4", "none closes it"]),
         (COMMAS.replace("quatre", "\"quatre\" cinq").into(), &["a.tsv:3", "text follows the quote"]),
-        (COMMAS.replace("quatre", "\"").replace("\"\",4", "\",4").into(), &["a.tsv:3", "one in line 4"]),
+        (COMMAS.replace("quatre", "\"").replace("\"\",4", "\",4").into(), &["a.tsv:3", "takes in line 4"]),
         (format!("\nw\ta0.wav\tone\t1\teng\n{CLEAN}").into(), &["a.tsv:2", "looks like a row"]),
-        (format!("{CLEAN}id\taudio\ttgt_text\traw_tgt_text\ttgt_lang\n").into(), &["a.tsv:5", "second header"]),
+        (format!("{CLEAN}\u{feff}audio\tid\ttgt_text\traw_tgt_text\ttgt_lang\n").into(), &["a.tsv:5", "second header"]),
         (gzip(CLEAN.as_bytes())[..60].into(), &["cannot read", "a.tsv"]),
     ] {
         assert_fails(batches(&corpus, manifest, FAIL), causes);

@@ -11,7 +11,6 @@ use cudarc::nccl::sys::{cudaStream_t, ncclComm_t, ncclDataType_t, ncclRedOp_t, n
 use libloading::Library;
 
 use crate::error::{Error, Result};
-use crate::format::list_names;
 
 const VARIABLE: &str = "RANKWISE_NCCL";
 const NAME: &str = "libnccl.so.2";
@@ -115,8 +114,9 @@ fn candidates(variable: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     let of_python = listed("PATH").into_iter().find(|folder| folder.join("python3").exists()).map(|bin| bin.join(".."));
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| variable(name).map(PathBuf::from));
     for folder in environments.chain(of_python).map(|prefix| prefix.join("lib")) {
-        let versions = list_names(&folder).unwrap_or_default().into_iter().filter(|name| name.starts_with("python3"));
-        sites.extend(versions.map(|version| folder.join(version).join("site-packages")));
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let versions = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+        sites.extend(versions.map(|version| version.path().join("site-packages")));
     }
     let beside_torch = listed("LD_LIBRARY_PATH").into_iter().filter(|folder| folder.ends_with("torch/lib"));
     sites.extend(beside_torch.map(|folder| folder.join("../..")));

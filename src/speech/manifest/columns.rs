@@ -160,8 +160,8 @@ impl Columns {
             Layout::Object(_) => return false,
         };
         let (Ok(names), Ok(cells)) = (names, cells) else { return false };
-        let has = |place: usize| cells.iter().any(|cell| is_named(cell, &names[place]));
-        let is_same = |(cell, name): (&Cow<str>, &Cow<str>)| is_named(cell.trim_start_matches('\u{feff}'), name);
+        let is_same = |(cell, name): (&Cow<str>, &Cow<str>)| is_named(cell.trim_matches(['\u{feff}', '"']), name);
+        let has = |place: usize| cells.iter().any(|cell| is_same((cell, &names[place])));
         has(places.audio) && has(places.text) && !(cells.len() == names.len() && cells.iter().zip(&names).all(is_same))
     }
 

@@ -6,6 +6,7 @@ use std::io::{BufRead, Read, Write};
 use std::path::Path;
 
 use super::LONGEST_LINE;
+use super::dialect::Dialect;
 use crate::error::{Error, IoContext, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +27,7 @@ pub(super) fn rewrite(
 ) -> Result<()> {
     let (mut line, mut number, mut start) = (Vec::new(), 0, 1);
     let (mut row, mut cell_start, mut place, mut is_blank) = (Vec::new(), 0, Place::CellStart, true);
-    let (mut header_separators, mut starts_like_a_row) = (None, false);
+    let mut header = Vec::new();
     loop {
         line.clear();
         if from.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line).at("read", path)? == 0 {
@@ -67,14 +68,11 @@ pub(super) fn rewrite(
         if row.len().max(line.len()) + 5 > LONGEST_LINE {
             return Err(Error::line(path, start, "this row is over 16 MiB long, or a quote in it is not closed"));
         }
-        let separators = memchr::memchr_iter(separator, text).count();
-        let is_like_a_row = number >= first_line && *header_separators.get_or_insert(separators) == separators;
-        if number == start {
-            starts_like_a_row = is_like_a_row;
-        } else if place != Place::InQuotes && starts_like_a_row && is_like_a_row {
-            let cause =
-                format!("a quote here and one in line {number} would make one row of lines that are each whole");
-            return Err(Error::line(path, start, cause + "; a quote in a cell is written \"\", inside quotes"));
+        if number == first_line {
+            header = text.into();
+        } else if number > start && Dialect::Quoted(separator).could_be_row(&text[..end], &header) {
+            let cause = format!("a quote opens a cell here, and takes in line {number}, which looks like a row");
+            return Err(Error::line(path, start, cause));
         }
         if place == Place::InQuotes {
             push_escaped(&mut row, b'\n');

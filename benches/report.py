@@ -1,0 +1,70 @@
+"""The tables and the chart of docs/performance.md."""
+
+import html
+import importlib.metadata
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from measure import Figure, Result
+
+PACKAGES = ["torch", "audiocraft", "fairseq2", "lhotse", "torchaudio", "litdata", "safetensors", "llama-cpp-python"]
+START, END = "<!-- launch/bench writes from here -->", "<!-- to here -->"
+
+
+def rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 9.95 else f"{number:.1f}" if number >= 0.995 else f"{number:.2g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{rounded(1e3 * seconds)} ms" if seconds >= 1e-4 else f"{rounded(1e6 * seconds)} µs"
+
+
+def row(result: Result | Figure) -> str:
+    if isinstance(result, Figure):
+        cells = [result.name, result.found, result.limit]
+    else:
+        times = [duration(result.theirs), duration(result.ours)]
+        cells = [result.work, result.peer, *times, f"{rounded(result.lead)}×", f"{result.target:.3g}×"]
+    return f"| {' | '.join(cells)}{'' if result.holds else ', **missed**'} |"
+
+
+def hardware() -> str:
+    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in first.splitlines())}
+    model = f"{cpu.get('model name', 'a processor')} (family {cpu.get('cpu family')}, model {cpu.get('model')})"
+    place = " in a virtual machine" if "hypervisor" in cpu.get("flags", "") else ""
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+    return f"Measured on {len(os.sched_getaffinity(0))} cores of {model}{place}, with\n{versions}."
+
+
+def chart(results: Sequence[Result]) -> str:
+    """A bar for each lead, on a logarithmic axis from 1×."""
+    label_end, one, decade, height = 470, 560, 120, 18
+    bottom, parts = height * len(results) + 6, []
+    for power in range(3):
+        x = one + decade * power
+        parts.append(f'<path d="M{x} 0V{bottom}" stroke="#ccc"/>')
+        parts.append(f'<text x="{x}" y="{bottom + 14}" text-anchor="middle">{10**power}×</text>')
+    for place, result in enumerate(results):
+        y, end = height * place + 6, one + decade * math.log10(result.lead)
+        label, colour = html.escape(f"{result.work}: {result.peer}"), "#2a6f97" if result.holds else "#c8553d"
+        parts.append(f'<text x="{label_end}" y="{y + 10}" text-anchor="end">{label}</text>')
+        parts.append(f'<path d="M{one} {y + 6}H{end:.0f}" stroke="{colour}" stroke-width="12"/>')
+        parts.append(f'<text x="{max(end, one) + 4:.0f}" y="{y + 10}">{rounded(result.lead)}×</text>')
+    size = f'viewBox="0 0 920 {bottom + 22}" font-family="sans-serif" font-size="11"'
+    background = '<rect width="100%" height="100%" fill="#fff"/>'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', background, *parts, "</svg>\n"])
+
+
+def rewrite(docs: Path, found: Sequence[Result | Figure]) -> None:
+    results = [result for result in found if isinstance(result, Result)]
+    (docs / "performance.svg").write_text(chart(results))
+    lines = [START, "", hardware(), "", "![rankwise's lead over each peer](performance.svg)", ""]
+    lines += ["| Work | Peer | Its time | rankwise | Lead | Target |", "|---|---|---|---|---|---|", *map(row, results)]
+    lines += ["", "| Size and memory | Found | Limit |", "|---|---|---|"]
+    lines += [*(row(figure) for figure in found if isinstance(figure, Figure)), "", END]
+    page = docs / "performance.md"
+    page.write_text(re.sub(f"{START}.*{END}", lambda _: "\n".join(lines), page.read_text(), flags=re.DOTALL))
