@@ -42,7 +42,7 @@ def write(corpus: Path, scratch: Path) -> Iterator[Workload]:
 
     for (name, content), target in zip(contents().items(), (5, 4), strict=True):
         peer = Peer("AudioCraft", partial(side, audiocraft("cache"), content), target)
-        yield Workload(f"Write {name}", partial(side, ours, content), [peer])
+        yield Workload(f"Write {name}", partial(side, ours, content), [peer], runs=9)
 
 
 def loader(cache: ModuleType, folder: Path, size: int, workers: int) -> Any:
@@ -80,8 +80,9 @@ def replay(corpus: Path, scratch: Path) -> Iterator[Workload]:
 
         torch.set_num_threads(1)  # as under torchrun
         peers = [Peer("LitData", taking(way, size, True)) for way in shards.litdata(folder / "lit", content, STEPS)]
-        files = shards.safetensors(folder / "safe", content, STEPS)
-        peers += [Peer("safetensors", taking(way, size, True)) for way in files]
+        for label, stacked in ("safetensors", False), ("safetensors, stacked beforehand", True):
+            ways = shards.safetensors(folder / label, content, STEPS, stacked)
+            peers += [Peer(label, taking(way, size, True)) for way in ways]
         yield Workload(f"Replay and copy {name}", taking(own, size, True), peers)
         torch.set_num_threads(threads)
     floor = Peer("only reading the files, on one core", in_rust("read", folder / "00001"), 1 / 1.5)

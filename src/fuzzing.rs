@@ -58,7 +58,7 @@ fn pickles() -> Vec<Vec<u8>> {
 fn archive(bytes: &[u8], folder: &Path) {
     let _ = torch::decode(Bytes::copy_from_slice(bytes));
     if let Ok(file) = BatchFile::open(&written(folder, "batch.zip", bytes)) {
-        (0..file.items()).for_each(|place| drop(file.item(place)));
+        file.read(0..file.items()).for_each(drop);
     }
 }
 

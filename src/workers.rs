@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -137,28 +137,6 @@ impl<T> Pending<T> {
     }
 }
 
-/// Gives each of `pieces` to `work`, on the caller's thread and on up to `threads - 1` that are kept for the purpose.
-///
-/// It serves calls of under a millisecond, for which starting threads would cost too much.
-pub(crate) fn share_out<T>(threads: usize, pieces: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
-    const MOST_HELPERS: usize = 15;
-    static HELPERS: OnceLock<(u32, Option<rayon_core::ThreadPool>)> = OnceLock::new();
-    let start = || {
-        let count = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MOST_HELPERS);
-        let pool = rayon_core::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "rankwise-helper".into());
-        (std::process::id(), pool.build().ok())
-    };
-    // A forked child has the pool, but not its threads.
-    let ours = (threads > 1).then(|| HELPERS.get_or_init(start)).filter(|(process, _)| *process == std::process::id());
-    let Some((_, Some(pool))) = ours else { return pieces.for_each(work) };
-    let pieces = Mutex::new(pieces);
-    let drain = || std::iter::from_fn(|| lock(&pieces).next()).for_each(&work);
-    pool.in_place_scope(|scope| {
-        (0..pool.current_num_threads().min(threads - 1)).for_each(|_| scope.spawn(|_| drain()));
-        drain();
-    });
-}
-
 /// Gives each of `items` to `work` on `threads` new threads, which each keep an `S`, and stops at the first error.
 #[cfg(feature = "hdf5")]
 pub(crate) fn try_each<T, S: Default>(
@@ -166,7 +144,7 @@ pub(crate) fn try_each<T, S: Default>(
     items: impl Iterator<Item = T> + Send,
     work: impl Fn(&mut S, T) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (items, failure) = (Mutex::new(items), OnceLock::new());
+    let (items, failure) = (Mutex::new(items), std::sync::OnceLock::new());
     let drain = || {
         let (mut scratch, mut next) =
             (S::default(), std::iter::from_fn(|| failure.get().is_none().then(|| lock(&items).next())?));

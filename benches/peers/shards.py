@@ -2,9 +2,11 @@
 
 import base64
 import copy
+import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,22 +38,31 @@ def _joined(tensor: Any, rest: Any) -> Any:
     return tensor if rest is None else rest
 
 
-def safetensors(folder: Path, content: Sequence[Sequence[Any]], steps: int) -> list[Batches]:
-    """A file for each step, stacked beforehand; so it serves one rank count only. With no thread, and with two."""
+def safetensors(folder: Path, content: Sequence[Sequence[Any]], steps: int, stacked: bool) -> list[Batches]:
+    """A file for each step: of items, as a cache is, or `stacked` beforehand. Read with no thread, and with two."""
     from safetensors import safe_open
     from safetensors.torch import save_file
 
     tensors, rests = zip(*map(_split, content), strict=True)
-    named = {str(place): tensor for place, tensor in enumerate(tensors) if tensor is not None}
+    columns = [[] if tensor is None else [tensor] if stacked else [row.clone() for row in tensor] for tensor in tensors]
+    names = [[f"{place}-{row}" for row in range(len(column))] for place, column in enumerate(columns)]
+    named = dict(zip(chain(*names), chain(*columns), strict=True))
+    wholes = [[rest] if stacked or rest is None else rest for rest in rests]
+    pickles = [[base64.b64encode(pickle.dumps(whole)).decode() for whole in column] for column in wholes]
     folder.mkdir()
     for step in range(steps):
-        save_file(named, folder / str(step), {"rest": base64.b64encode(pickle.dumps(rests)).decode()})
+        save_file(named, folder / str(step), {"rest": json.dumps(pickles)})
+
+    def column(found: list[torch.Tensor], texts: list[str]) -> Any:
+        rest = [pickle.loads(base64.b64decode(text)) for text in texts]
+        if stacked:
+            return _joined(found[0] if found else None, rest[0])
+        return _stacked(found) if rest[0] is None else _joined(found or None, rest)
 
     def read(step: int) -> Sequence[Any]:
         with safe_open(folder / str(step), "pt") as file:
-            found = {name: file.get_tensor(name) for name in named}
-            others = pickle.loads(base64.b64decode(file.metadata()["rest"]))
-        return [_joined(found.get(str(place)), rest) for place, rest in enumerate(others)]
+            found = [list(map(file.get_tensor, own)) for own in names]
+            return list(map(column, found, json.loads(file.metadata()["rest"])))
 
     def on_threads() -> Iterator[Sequence[Any]]:
         with ThreadPoolExecutor(2) as threads:

@@ -1,6 +1,8 @@
 """An object as the inert data that a pickle holds of it."""
 
 import copyreg
+import dataclasses
+import functools
 import sys
 import types
 from typing import Any
@@ -28,7 +30,26 @@ def _name_of(thing: Any) -> tuple[str, str]:
     return module, name
 
 
+@functools.lru_cache(256)
+def _name_if_plain(cls: type) -> tuple[str, str] | None:
+    """For a dataclass whose pickle is just its `__dict__`, as cached items' are."""
+    hooks = {
+        "__reduce__",
+        "__reduce_ex__",
+        "__getstate__",
+        "__getnewargs__",
+        "__getnewargs_ex__",
+        "__slots__",
+        "__new__",
+    }
+    is_plain = dataclasses.is_dataclass(cls) and not any(hooks & vars(base).keys() for base in cls.__mro__[:-1])
+    return _name_of(cls) if is_plain and cls not in copyreg.dispatch_table else None
+
+
 def describe(value: Any) -> Description | torch.Tensor:
+    kind: Any = type(value)
+    if name := _name_if_plain(kind):
+        return *name, "New", (), vars(value) or None, (), []
     if isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter):
         return value
     if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):

@@ -7,7 +7,7 @@ from torch import Tensor, dtype
 
 _T = TypeVar("_T")
 _Path: TypeAlias = str | PathLike[str]
-_Resolver: TypeAlias = Callable[[str, str, str], Callable[..., Any]]
+_Resolver: TypeAlias = Callable[[str, str, str], tuple[Callable[..., Any], type | None]]
 _MergeOptions: TypeAlias = tuple[float, int | None, int | None, bool]
 _Settings: TypeAlias = tuple[Any, Any, Any, int, bool]
 _Random: TypeAlias = tuple[int, Any, Any]

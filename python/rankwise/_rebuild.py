@@ -175,6 +175,7 @@ def _record(cls: Any) -> Maker | None:
             _set_state(made, state)
         return made
 
+    vars(maker)["plain"] = cls if cls.__dictoffset__ else None
     return maker
 
 
@@ -197,11 +198,11 @@ def _find(module: str, name: str, construction: str, allowed: dict[tuple[str, st
     return found and _record(found)
 
 
-def resolver(source: object, allow: Iterable[type] = ()) -> Callable[[str, str, str], Maker]:
-    """What the core asks for each class that it meets in `source`."""
+def resolver(source: object, allow: Iterable[type] = ()) -> Callable[[str, str, str], tuple[Maker, type | None]]:
+    """What the core asks for each class in `source`: its maker, and the class if the core may just give it a dict."""
     extra = {(cls.__module__, cls.__qualname__): cls for cls in allow}
 
-    def resolve(module: str, name: str, construction: str) -> Maker:
+    def resolve(module: str, name: str, construction: str) -> tuple[Maker, type | None]:
         maker = _find(module, name, construction, allowed_everywhere | extra)
         if maker is None:
             raise RefusedClassError(
@@ -216,6 +217,6 @@ def resolver(source: object, allow: Iterable[type] = ()) -> Callable[[str, str, 
             except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
                 raise BadFileError(f"{source}: cannot rebuild a {module + '.' + name!r}: {error}") from error
 
-        return checked
+        return checked, vars(maker).get("plain")
 
     return resolve

@@ -1,6 +1,8 @@
 """The samplers: the core's on the CPU, and its kernels on torch's current stream on a GPU."""
 
+import ctypes
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +16,22 @@ Floats = float | Sequence[float] | torch.Tensor
 
 ALL_TOKENS = 2**32 - 1
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class _Seeds(threading.local):
+    """Draws into a tensor that is kept: making and reading one costs a tenth of a whole call."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False):
+            self.tensor = torch.empty((), dtype=torch.int64, device="cpu")
+        self.number = ctypes.c_int64.from_address(self.tensor.data_ptr())
+
+    def draw(self, generator: torch.Generator | None) -> int:
+        self.tensor.random_(generator=generator)
+        return self.number.value
+
+
+_seeds = _Seeds()
 
 
 @functools.cache
@@ -58,7 +76,7 @@ def _randomness(
         generator.set_offset(offset + 4)
         seed = generator.initial_seed() + 0x9E3779B97F4A7C15 * (offset + 1)
     elif seed is None:
-        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+        seed = _seeds.draw(generator)
     ids = _per_row(row_ids, torch.int64, input, 1)
     return seed % 2**64, _per_row(step, torch.int64, input, rows), ids
 

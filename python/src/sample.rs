@@ -1,6 +1,7 @@
 //! Sampling. The package makes each per-row value a compact tensor of the right type, on the input's device.
 
 use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt};
 use rankwise::sample::{self as core, PerRow, Randomness, Sampler};
 use rankwise::{DType, DeviceTensor, Element, Tensor};
 
@@ -16,7 +17,8 @@ enum Given<T> {
 
 impl<T: Element + for<'py> FromPyObjectOwned<'py>> Given<T> {
     fn new(value: &Bound<PyAny>, on_gpu: Option<usize>) -> PyResult<Self> {
-        if !value.hasattr(pyo3::intern!(value.py(), "data_ptr"))? {
+        let is_number = value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>();
+        if is_number || !value.hasattr(pyo3::intern!(value.py(), "data_ptr"))? {
             return value.extract().map(Self::All).map_err(|_| invalid(format!("{value} is out of range here")));
         }
         let memory = Memory::of(value)?;

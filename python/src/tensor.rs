@@ -77,7 +77,14 @@ impl Memory {
         if Self::is_compact(tensor)? && is(tensor.getattr(intern!(tensor.py(), "is_cpu")))? {
             return Self::unchecked(tensor);
         }
-        let steps = ["detach", "cpu", "resolve_conj", "resolve_neg", "contiguous"];
+        let py = tensor.py();
+        let steps = [
+            intern!(py, "detach"),
+            intern!(py, "cpu"),
+            intern!(py, "resolve_conj"),
+            intern!(py, "resolve_neg"),
+            intern!(py, "contiguous"),
+        ];
         Self::unchecked(&steps.into_iter().try_fold(tensor.clone(), |tensor, step| tensor.call_method0(step))?)
     }
 

@@ -1,7 +1,8 @@
-//! Value trees between the core and Python. What is not a plain value goes through `rankwise._objects`.
+//! Value trees between the core and Python. What is not a plain value goes through `rankwise._rebuild` or `_describe`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -18,15 +19,46 @@ const MOST_KEPT_KEYS: usize = 4096;
 
 /// Makes Python's values. It remembers keys and classes, so one serves a whole epoch.
 pub(crate) struct Builder {
-    /// From a module, a name and a construction to what makes such an object, or else an exception.
+    /// From a module, a name and a construction to a [`Class`]'s `maker` and `plain`, or else an exception.
     resolve: Py<PyAny>,
-    makers: Vec<(String, String, Construction, Py<PyAny>)>,
+    classes: Vec<Class>,
     keys: HashMap<String, Py<PyString>>,
+}
+
+struct Class {
+    known_as: (String, String, Construction),
+    maker: Py<PyAny>,
+    /// The class itself, if its objects are nothing but their `__dict__`.
+    plain: Option<Py<PyAny>>,
+    /// Those of the first such object.
+    fields: Option<Arc<Fields>>,
+}
+
+/// Field names, and a dict with `None` for each: a copy of it is quicker than a new dict.
+struct Fields {
+    names: Vec<(String, Py<PyString>)>,
+    blank: Py<PyDict>,
+}
+
+impl Fields {
+    fn of(py: Python, entries: &[(Value, Value)]) -> PyResult<Option<Arc<Self>>> {
+        let (blank, mut names) = (PyDict::new(py), Vec::new());
+        for name in entries.iter().take(MOST_KEPT_KEYS).filter_map(|(key, _)| key.as_str()) {
+            let key = PyString::intern(py, name);
+            blank.set_item(&key, py.None())?;
+            names.push((name.into(), key.unbind()));
+        }
+        Ok((blank.len() == entries.len()).then(|| Arc::new(Self { names, blank: blank.unbind() })))
+    }
+
+    fn fit(&self, entries: &[(Value, Value)]) -> bool {
+        self.names.iter().map(|(name, _)| Some(name.as_str())).eq(entries.iter().map(|(key, _)| key.as_str()))
+    }
 }
 
 impl Builder {
     pub(crate) fn new(resolve: Py<PyAny>) -> Self {
-        Self { resolve, makers: Vec::new(), keys: HashMap::new() }
+        Self { resolve, classes: Vec::new(), keys: HashMap::new() }
     }
 
     pub(crate) fn build<'py>(&mut self, py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
@@ -43,7 +75,11 @@ impl Builder {
             Value::Dict(entries) => self.dict(py, entries),
             Value::Tensor(tensor) => to_torch(py, tensor.clone()),
             Value::Object(object) => {
-                let maker = self.maker(py, object)?;
+                let class = self.class(py, object)?;
+                if let Some(made) = self.plain_object(py, class, object)? {
+                    return Ok(made);
+                }
+                let maker = self.classes[class].maker.bind(py).clone();
                 let state = object.state.as_ref().map(|state| self.build(py, state)).transpose()?;
                 let entries = (!object.entries.is_empty()).then(|| self.dict(py, &object.entries)).transpose()?;
                 maker.call1((self.tuple(py, &object.args)?, state, self.tuple(py, &object.items)?, entries))
@@ -77,16 +113,47 @@ impl Builder {
         Ok(dict.into_any())
     }
 
-    fn maker<'py>(&mut self, py: Python<'py>, object: &Object) -> PyResult<Bound<'py, PyAny>> {
-        let Object { module, name, construction, .. } = object;
-        if let Some((.., maker)) =
-            self.makers.iter().find(|known| (&known.1, &known.0, &known.2) == (name, module, construction))
-        {
-            return Ok(maker.bind(py).clone());
+    /// What the class's maker would make, without its call and its copy of the state.
+    fn plain_object<'py>(
+        &mut self,
+        py: Python<'py>,
+        class: usize,
+        object: &Object,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Class { plain: Some(plain), fields, .. } = &mut self.classes[class] else { return Ok(None) };
+        let Some(Value::Dict(entries)) = &object.state else { return Ok(None) };
+        if fields.is_none() {
+            *fields = Fields::of(py, entries)?;
         }
-        let maker = self.resolve.bind(py).call1((module, name, format!("{construction:?}")))?;
-        self.makers.push((module.clone(), name.clone(), *construction, maker.clone().unbind()));
-        Ok(maker)
+        let Some(fields) = fields.clone().filter(|fields| fields.fit(entries)) else { return Ok(None) };
+        let made = py.get_type::<PyAny>().call_method1(pyo3::intern!(py, "__new__"), (&*plain,))?;
+        let state = fields.blank.bind(py).copy()?;
+        for ((_, name), (_, value)) in fields.names.iter().zip(entries).filter(|(_, (_, value))| *value != Value::None)
+        {
+            state.set_item(name, self.build(py, value)?)?;
+        }
+        // SAFETY: both are live objects. Unlike an assignment, this runs no `__setattr__`.
+        match unsafe { pyo3::ffi::PyObject_GenericSetDict(made.as_ptr(), state.as_ptr(), std::ptr::null_mut()) } {
+            0 => Ok(Some(made)),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+
+    /// Its place in `classes`.
+    fn class(&mut self, py: Python, Object { module, name, construction, .. }: &Object) -> PyResult<usize> {
+        let is_it =
+            |Class { known_as: known, .. }: &Class| (&known.1, &known.0, &known.2) == (name, module, construction);
+        if let Some(place) = self.classes.iter().position(is_it) {
+            return Ok(place);
+        }
+        let (maker, plain) = self.resolve.bind(py).call1((module, name, format!("{construction:?}")))?.extract()?;
+        self.classes.push(Class {
+            known_as: (module.clone(), name.clone(), *construction),
+            maker,
+            plain,
+            fields: None,
+        });
+        Ok(self.classes.len() - 1)
     }
 }
 

@@ -70,6 +70,23 @@ def test_torch_reads_plain_values_with_its_defaults():
     assert_same(torch.load("state.pt", weights_only=True), state)
 
 
+def test_interleaved_tensors_of_any_width_load():
+    kinds = torch.uint8, torch.int16, torch.float32, torch.int64
+    views = [torch.arange(37 * width).to(kind).view(37, width).T for kind in kinds for width in (2, 3, 4, 8, 9)]
+    views += [torch.tensor([[5], [6]], dtype=kind).expand(2, 7) for kind in kinds]
+    torch.save(views, "views.pt")
+    assert_same(serialization.load("views.pt"), views)
+
+
+def test_objects_of_one_class_keep_their_own_fields():
+    infos = [torch_files.Info(*fields) for fields in (("a", 1, None), (None, None, 2), ("c", 3, 4), ("d", 5, 6))]
+    vars(infos[2])["extra"] = vars(infos[2]).pop(next(iter(vars(infos[2]))))
+    vars(infos[3]).clear()
+    serialization.save(infos, "infos.pt")
+    for found in serialization.load("infos.pt"), torch.load("infos.pt", weights_only=False):
+        assert [(type(info), vars(info)) for info in found] == [(type(info), vars(info)) for info in infos]
+
+
 def test_a_file_can_neither_call_nor_import():
     torch.save(torch_files.Call(), "call.pt")
     with pytest.raises(pickle.UnpicklingError, match="call.pt.*posix.mkdir"):

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -56,17 +57,15 @@ impl BatchFile {
         self.archive.source.len()
     }
 
-    /// Reads this item's bytes and no others, and checks them.
-    pub(crate) fn item(&self, place: usize) -> Result<Vec<Value>> {
-        let values = self
-            .archive
-            .read(&self.archive.entries[place])
-            .and_then(|bytes| torch::decode_one_of(bytes, self.items()))
-            .and_then(|item| match item {
+    /// Reads these items' bytes and no others', and checks them.
+    pub(crate) fn read(&self, places: Range<usize>) -> impl Iterator<Item = Result<Vec<Value>>> {
+        self.archive.read_each(&self.archive.entries[places.clone()]).zip(places).map(|(bytes, place)| {
+            let values = bytes.and_then(|bytes| match torch::decode_one_of(bytes, self.items())? {
                 Value::Tuple(values) | Value::List(values) => Ok(values),
                 _ => malformed("it is not a tuple"),
             });
-        values.map_err(|fault| fault.within(format_args!("item {place}")).in_file(&self.path))
+            values.map_err(|fault| fault.within(format_args!("item {place}")).in_file(&self.path))
+        })
     }
 }
 
@@ -89,17 +88,15 @@ pub(crate) fn retry<T>(patience: Duration, mut outcome: Result<T>, again: impl F
 
 /// An item as it stands in a file.
 pub(crate) struct EncodedItem {
-    pub(super) bytes: Bytes,
-    pub(super) crc: u32,
+    bytes: Bytes,
+    crc: u32,
 }
 
 impl EncodedItem {
     pub(crate) fn new(values: Vec<Value>) -> Result<Self> {
         let encoded = torch::encode(&Value::Tuple(values))?;
         let mut buffer = Buffer::for_overwrite(encoded.len_bound())?;
-        let mut cursor = io::Cursor::new(&mut *buffer);
-        encoded.write_to(&mut cursor).map_err(Error::invalid)?;
-        let len = cursor.position() as usize;
+        let len = encoded.write_into(&mut buffer)?;
         Ok(Self { crc: crc32fast::hash(&buffer[..len]), bytes: buffer.freeze().slice(..len) })
     }
 }
@@ -118,11 +115,13 @@ impl BatchFileWriter {
     }
 
     pub(crate) fn add(&mut self, item: &EncodedItem) -> Result<()> {
-        self.add_bytes(&item.bytes, item.crc)
+        self.add_all([(&item.bytes[..], item.crc)])
     }
 
-    pub(super) fn add_bytes(&mut self, bytes: &[u8], crc: u32) -> Result<()> {
-        self.archive.add(&self.archive.count().to_string(), bytes, crc).at("write", self.file.path())
+    /// Each is an item's bytes and their checksum.
+    pub(super) fn add_all<'a>(&mut self, items: impl IntoIterator<Item = (&'a [u8], u32)>) -> Result<()> {
+        let named = (self.archive.count()..).zip(items).map(|(place, (bytes, crc))| (place.to_string(), bytes, crc));
+        self.archive.add_all(named).at("write", self.file.path())
     }
 
     /// Returns the file's size.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use super::batch_file::{BatchFile, DEFAULT_RETRY, retry};
-use super::column::{Column, to_columns};
+use super::column::{Column, Columns};
 use super::epoch::EpochFolder;
 use crate::comm::Group;
 use crate::error::{Error, Result, warn};
@@ -147,10 +147,13 @@ impl Epoch {
         let file = BatchFile::open(&self.folder.batch_path(step))?;
         let own = self.own_items(&file, step)?;
         let is_filler = own.is_empty();
-        let items = if is_filler { 0..1 } else { own }.map(|place| file.item(place)).collect::<Result<_>>()?;
-        let columns =
-            in_stage(Stage::Collate, || to_columns(items)).map_err(|cause| Error::file(file.path(), cause))?;
-        Ok(CachedBatch { columns, step, is_filler })
+        let own = if is_filler { 0..1 } else { own };
+        let (mut columns, in_file) = (Columns::new(own.len(), file.bytes()), |cause| Error::file(file.path(), cause));
+        for item in file.read(own) {
+            let item = item?;
+            in_stage(Stage::Collate, || columns.push(item)).map_err(in_file)?;
+        }
+        Ok(CachedBatch { columns: in_stage(Stage::Collate, || columns.finish()).map_err(in_file)?, step, is_filler })
     }
 
     fn own_items(&self, file: &BatchFile, step: u64) -> Result<Range<usize>> {

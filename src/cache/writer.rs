@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::batch_file::{BatchFileWriter, EncodedItem};
+use super::batch_file::BatchFileWriter;
 use super::column::{Column, to_items};
 use super::epoch::EpochFolder;
 use crate::comm::{Group, Progress, Status};
 use crate::error::{Error, Result};
-use crate::format::Cursor;
-use crate::tensor::Buffer;
+use crate::format::{Cursor, torch};
+use crate::tensor::{Buffer, Value};
 
 /// Writes batches that [`CachedBatchLoader`](super::CachedBatchLoader) or AudioCraft can replay.
 ///
@@ -111,20 +111,19 @@ impl CachedBatchWriter {
 
 /// The column count, and then each item's length, checksum and bytes.
 fn pack(columns: &[Column]) -> Result<Bytes> {
-    let items = to_items(columns)?.into_iter().map(EncodedItem::new).collect::<Result<Vec<_>>>()?;
-    let mut packed = Buffer::for_overwrite(8 + items.iter().map(|item| 12 + item.bytes.len()).sum::<usize>())?;
-    let mut end = 0;
-    let mut put = |bytes: &[u8]| {
-        packed[end..][..bytes.len()].copy_from_slice(bytes);
-        end += bytes.len();
-    };
-    put(&(columns.len() as u64).to_le_bytes());
+    let items = to_items(columns)?.into_iter().map(|item| torch::encode(&Value::Tuple(item)));
+    let items = items.collect::<Result<Vec<_>>>()?;
+    let mut packed = Buffer::for_overwrite(8 + items.iter().map(|item| 12 + item.len_bound()).sum::<usize>())?;
+    packed[..8].copy_from_slice(&(columns.len() as u64).to_le_bytes());
+    let mut end = 8;
     for item in &items {
-        put(&(item.bytes.len() as u64).to_le_bytes());
-        put(&item.crc.to_le_bytes());
-        put(&item.bytes);
+        let (head, body) = packed[end..].split_at_mut(12);
+        let len = item.write_into(body)?;
+        head[..8].copy_from_slice(&(len as u64).to_le_bytes());
+        head[8..].copy_from_slice(&crc32fast::hash(&body[..len]).to_le_bytes());
+        end += 12 + len;
     }
-    Ok(packed.freeze())
+    Ok(packed.freeze().slice(..end))
 }
 
 fn unpack(packed: &[u8], rank: usize, columns: usize, file: &mut BatchFileWriter) -> Result<()> {
@@ -133,8 +132,9 @@ fn unpack(packed: &[u8], rank: usize, columns: usize, file: &mut BatchFileWriter
     if theirs != columns as u64 {
         return Err(Error::mismatch(format!("the columns on rank {rank}"), format!("rank 0's {columns}"), theirs));
     }
+    let mut items = Vec::new();
     while let (Ok(len), Ok(crc)) = (packed.read::<u64>(), packed.read()) {
-        file.add_bytes(packed.take(len).map_err(Error::invalid)?, crc)?;
+        items.push((packed.take(len).map_err(Error::invalid)?, crc));
     }
-    Ok(())
+    file.add_all(items)
 }

@@ -36,6 +36,42 @@ impl Source for Bytes {
     }
 }
 
+/// A source with one range of it in memory.
+pub(super) struct Window<'a, S> {
+    source: &'a S,
+    start: u64,
+    bytes: Bytes,
+}
+
+impl<'a, S: Source> Window<'a, S> {
+    pub(super) fn new(source: &'a S) -> Self {
+        Self { source, start: 0, bytes: Bytes::new() }
+    }
+
+    /// Takes as much of the range as there is.
+    pub(super) fn move_to(&mut self, start: u64, len: u64) -> Parsed<()> {
+        (self.start, self.bytes) = (start, self.source.read(start, len.min(self.source.len().saturating_sub(start)))?);
+        Ok(())
+    }
+
+    pub(super) fn holds(&self, offset: u64, len: u64) -> bool {
+        offset.checked_sub(self.start).is_some_and(|place| place.saturating_add(len) <= self.bytes.len() as u64)
+    }
+}
+
+impl<S: Source> Source for Window<'_, S> {
+    fn len(&self) -> u64 {
+        self.source.len()
+    }
+
+    fn read_within(&self, offset: u64, len: usize) -> Parsed<Bytes> {
+        match self.holds(offset, len as u64) {
+            true => self.bytes.read_within(offset - self.start, len),
+            false => self.source.read_within(offset, len),
+        }
+    }
+}
+
 pub(crate) struct OpenFile {
     file: File,
     len: u64,

@@ -1,7 +1,7 @@
 //! A draw from a VAE's posterior.
 
 use super::Randomness;
-use super::cpu::{PIECE, threads_for};
+use super::cpu::{PIECE, share_out, threads_for};
 use super::math::{normal_pair, softplus};
 use super::randomness::{Purpose, RowRandom};
 use super::sampler::check_float;
@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::rng::halves;
 use crate::simd::{InstructionSet, Kernel, Lanes};
 use crate::tensor::{Buffer, DType, Tensor, TensorRef};
-use crate::workers::share_out;
 
 const LEAST_DEVIATION: f32 = 1e-4;
 

@@ -111,3 +111,16 @@ static SET_LANES: [[u8; LANES]; 256] = {
     }
     table
 };
+
+/// Asks for the memory that lies `ahead` values past `values`, which need not be ours.
+#[inline(always)]
+pub(crate) fn prefetch(values: &[f32], ahead: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks(16) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().wrapping_add(ahead).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (values, ahead);
+}

@@ -112,9 +112,8 @@ pub(super) fn read_items(path: &Path, rows: usize, places: Range<usize>) -> Resu
     if file.items() != rows {
         return Err(Error::file(path, format!("it holds {} items, and its step has {rows} rows", file.items())));
     }
-    let read = |place| {
-        Loaded::from_stored(&file.item(place)?)
-            .ok_or_else(|| Error::file(path, format!("item {place} is no speech item")))
+    let parse = |(values, place): (Result<Vec<_>>, usize)| {
+        Loaded::from_stored(&values?).ok_or_else(|| Error::file(path, format!("item {place} is no speech item")))
     };
-    places.map(read).collect()
+    file.read(places.clone()).zip(places).map(parse).collect()
 }

@@ -38,9 +38,5 @@ pub(super) fn list(cache: &Path, report: &mut Verification, tasks: &mut Vec<Task
 
 pub(super) fn check(cache: &Path, epoch: u64, step: u64) -> Result<Verification> {
     let file = BatchFile::open(&EpochFolder::new(cache, epoch).batch_path(step))?;
-    Ok(Verification::of_file(
-        file.items() as u64,
-        file.bytes(),
-        (0..file.items()).filter_map(|item| file.item(item).err()),
-    ))
+    Ok(Verification::of_file(file.items() as u64, file.bytes(), file.read(0..file.items()).filter_map(Result::err)))
 }

@@ -8,7 +8,7 @@ fn the_readmes_example_runs() {
     assert_contains(include_str!("../../README.md"), &[source.split_once("\n\n").unwrap().1]);
     rankwise(folder.path(), "init .").succeeded();
     let output = Outcome::of(&mut launch(2, folder.path(), example("batches"))).succeeded();
-    assert_eq!(output.stdout.matches("rank 1: Some(float16").count(), 9, "{}", output.stdout);
+    assert_eq!(output.stdout.matches("rank 1: Some(float16").count(), 18, "{}", output.stdout);
 }
 
 #[test]

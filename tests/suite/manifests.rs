@@ -78,7 +78,7 @@ fn every_way_of_saving_a_manifest_gives_the_same_batches() {
 #[test]
 fn a_cell_may_have_commas_on_each_of_its_lines() {
     let manifest = "audio,raw_tgt_text,tgt_text,tgt_lang\na0.wav,\"one, two, three\nfour, five\",1,eng\n";
-    assert_eq!(batches(&Corpus::of(&[1]), manifest, FAIL).unwrap()[0].row_ids, ["a:2"]);
+    assert_eq!(batches(&Corpus::of(&[1]), manifest, FAIL).unwrap()[0].row_ids, ["a.tsv:2"]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn decode_zip(file: Bytes, parts: usize) -> Parsed<Value> {
     let read = |name: &str| {
         let Some(entry) = entries.get(name.as_bytes()) else { return malformed(format!("it has no entry {name:?}")) };
         // torch can be told to leave its checksums zero.
-        let content = if entry.crc == 0 { archive.read_unchecked(entry) } else { archive.read(entry) };
+        let content = if entry.crc == 0 { entry.read_unchecked(&archive.source) } else { archive.read(entry) };
         content.map_err(|fault| fault.within(format_args!("entry {name:?}")))
     };
     if entries.contains_key(&b"byteorder"[..]) && read("byteorder")? != "little" {

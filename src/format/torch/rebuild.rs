@@ -163,16 +163,31 @@ fn compact(
 
 /// Copies runs of `run` bytes, at the places that `axes` (size, stride in bytes) give.
 fn gather(out: &mut [u8], source: &[u8], axes: &[(usize, usize)], run: usize) {
+    #[inline(always)]
+    fn every<const N: usize>(out: &mut [u8], source: &[u8], stride: usize) {
+        let Some((last, others)) = out.as_chunks_mut::<N>().0.split_last_mut() else { return };
+        last.copy_from_slice(&source[others.len() * stride..][..N]);
+        match stride {
+            0 => others.fill(*last),
+            _ => {
+                others.iter_mut().zip(source.chunks_exact(stride)).for_each(|(slot, at)| slot.copy_from_slice(&at[..N]))
+            }
+        }
+    }
+    // Channels and codebooks are often stored interleaved, and a constant stride becomes SIMD.
     fn elements<const N: usize>(out: &mut [u8], source: &[u8], stride: usize) {
-        for (index, slot) in out.as_chunks_mut::<N>().0.iter_mut().enumerate() {
-            slot.copy_from_slice(&source[index * stride..][..N]);
+        match stride / N {
+            2 => every::<N>(out, source, 2 * N),
+            4 => every::<N>(out, source, 4 * N),
+            8 => every::<N>(out, source, 8 * N),
+            _ => every::<N>(out, source, stride),
         }
     }
     match (axes, run) {
         ([], _) => out.copy_from_slice(&source[..run]),
-        (&[(_, stride)], 2) => elements::<2>(out, source, stride),
-        (&[(_, stride)], 4) => elements::<4>(out, source, stride),
-        (&[(_, stride)], 8) => elements::<8>(out, source, stride),
+        (&[(_, stride)], 2) if stride % 2 == 0 => elements::<2>(out, source, stride),
+        (&[(_, stride)], 4) if stride % 4 == 0 => elements::<4>(out, source, stride),
+        (&[(_, stride)], 8) if stride % 8 == 0 => elements::<8>(out, source, stride),
         (&[(size, stride), ref inner @ ..], _) => {
             let len = out.len() / size;
             for (index, part) in out.chunks_exact_mut(len).enumerate() {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::STORAGE_CLASSES;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::pickle::Pickler;
 use crate::format::zip::ZipWriter;
 use crate::tensor::{Tensor, Value};
@@ -25,6 +25,12 @@ impl Encoded {
         self.pickle.len()
             + 4 * PER_ENTRY
             + self.tensors.iter().map(|tensor| tensor.as_bytes().len() + PER_ENTRY).sum::<usize>()
+    }
+
+    /// Returns how much of `buffer` it took.
+    pub(crate) fn write_into(&self, buffer: &mut [u8]) -> Result<usize> {
+        let mut cursor = io::Cursor::new(buffer);
+        self.write_to(&mut cursor).map_err(Error::invalid).map(|()| cursor.position() as usize)
     }
 
     pub(crate) fn write_to(&self, out: impl Write) -> io::Result<()> {

@@ -5,10 +5,13 @@ use std::io::Read;
 use bytes::Bytes;
 
 use super::*;
+use crate::format::source::Window;
 use crate::format::{Cursor, Parsed, Source, malformed, most_inflated};
 
 const END_LEN: usize = 22;
 const LOCATOR_LEN: usize = 20;
+/// It stays in a core's own cache.
+const LONGEST_RUN: u64 = 256 << 10;
 
 pub(crate) struct Entry {
     pub(crate) name: Bytes,
@@ -50,26 +53,50 @@ impl<S: Source> Archive<S> {
 
     /// The content of `entry`, checked against its checksum.
     pub(crate) fn read(&self, entry: &Entry) -> Parsed<Bytes> {
-        let content = self.read_unchecked(entry)?;
-        if crc32fast::hash(&content) == entry.crc { Ok(content) } else { malformed("its checksum is wrong") }
+        entry.read(&self.source)
     }
 
-    pub(crate) fn read_unchecked(&self, entry: &Entry) -> Parsed<Bytes> {
-        let header = self.source.read(entry.offset, (LOCAL_HEADER_LEN + entry.name.len()) as u64)?;
+    /// As [`read`](Self::read) for each of `entries`, with one call to the source for a run of small ones.
+    pub(crate) fn read_each<'a>(&'a self, entries: &'a [Entry]) -> impl Iterator<Item = Parsed<Bytes>> + 'a {
+        let mut window = Window::new(&self.source);
+        entries.iter().enumerate().map(move |(place, entry)| {
+            if !window.holds(entry.offset, entry.end() - entry.offset) {
+                let fits = |next: &&Entry| next.end().checked_sub(entry.offset).is_some_and(|len| len <= LONGEST_RUN);
+                let last = entries[place..].iter().take_while(fits).skip(1).last();
+                window.move_to(entry.offset, last.map_or(0, |last| last.end() - entry.offset))?;
+            }
+            entry.read(&window)
+        })
+    }
+}
+
+impl Entry {
+    /// About where it ends; only its own header knows how much padding it has.
+    fn end(&self) -> u64 {
+        self.offset.saturating_add(self.packed_len).saturating_add((LOCAL_HEADER_LEN + self.name.len() + 96) as u64)
+    }
+
+    fn read(&self, source: &impl Source) -> Parsed<Bytes> {
+        let content = self.read_unchecked(source)?;
+        if crc32fast::hash(&content) == self.crc { Ok(content) } else { malformed("its checksum is wrong") }
+    }
+
+    pub(crate) fn read_unchecked(&self, source: &impl Source) -> Parsed<Bytes> {
+        let header = source.read(self.offset, (LOCAL_HEADER_LEN + self.name.len()) as u64)?;
         let mut cursor = Cursor::new(&header);
         let (signature, _, [name_len, extra_len]) =
             (cursor.read::<u32>()?, cursor.take(22)?, cursor.read::<[u16; 2]>()?);
-        if signature != LOCAL_HEADER || usize::from(name_len) != entry.name.len() || cursor.rest() != entry.name {
+        if signature != LOCAL_HEADER || usize::from(name_len) != self.name.len() || cursor.rest() != self.name {
             return malformed("its header does not match the zip directory");
         }
-        let packed = self.source.read(entry.offset + header.len() as u64 + u64::from(extra_len), entry.packed_len)?;
-        let content = match entry.method {
+        let packed = source.read(self.offset + header.len() as u64 + u64::from(extra_len), self.packed_len)?;
+        let content = match self.method {
             STORED => packed,
-            DEFLATED => inflate(&packed, entry.len)?,
+            DEFLATED => inflate(&packed, self.len)?,
             method => return malformed(format!("zip compression method {method} is not supported")),
         };
-        if content.len() as u64 != entry.len {
-            return malformed(format!("it should hold {} bytes and holds {}", entry.len, content.len()));
+        if content.len() as u64 != self.len {
+            return malformed(format!("it should hold {} bytes and holds {}", self.len, content.len()));
         }
         Ok(content)
     }

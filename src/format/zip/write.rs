@@ -1,6 +1,7 @@
 //! Writing an archive of stored entries. The same entries always give the same bytes.
 
 use std::io::{self, IoSlice, Write};
+use std::ops::Range;
 
 use super::*;
 
@@ -20,13 +21,13 @@ pub(crate) struct ZipWriter<W> {
     out: W,
     offset: u64,
     count: u64,
-    header: Vec<u8>,
+    headers: Vec<u8>,
     directory: Vec<u8>,
 }
 
 impl<W: Write> ZipWriter<W> {
     pub(crate) fn new(out: W) -> Self {
-        Self { out, offset: 0, count: 0, header: Vec::with_capacity(128), directory: Vec::with_capacity(512) }
+        Self { out, offset: 0, count: 0, headers: Vec::with_capacity(128), directory: Vec::with_capacity(512) }
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -35,7 +36,25 @@ impl<W: Write> ZipWriter<W> {
 
     /// Adds an entry whose checksum is `crc`.
     pub(crate) fn add(&mut self, name: &str, content: &[u8], crc: u32) -> io::Result<()> {
-        let len = content.len() as u64;
+        self.add_all([(name, content, crc)])
+    }
+
+    /// In one system call, which fills the page cache in larger pieces than a call for each would.
+    pub(crate) fn add_all<'a>(
+        &mut self,
+        entries: impl IntoIterator<Item = (impl AsRef<str>, &'a [u8], u32)>,
+    ) -> io::Result<()> {
+        self.headers.clear();
+        let mut declare = |(name, content, crc): (_, &'a [u8], _)| {
+            (self.declare(AsRef::as_ref(&name), content.len() as u64, crc), content)
+        };
+        let entries: Vec<_> = entries.into_iter().map(&mut declare).collect();
+        let parts = entries.into_iter().flat_map(|(header, content)| [&self.headers[header], content]);
+        write_parts(&mut self.out, &mut parts.map(IoSlice::new).collect::<Vec<_>>())
+    }
+
+    /// Notes an entry in the directory, and returns where in `headers` its own is.
+    fn declare(&mut self, name: &str, len: u64, crc: u32) -> Range<usize> {
         let large = len >= OVERFLOWED || self.offset >= OVERFLOWED;
         let (version, short_len, short_offset) =
             if large { (45u16, u32::MAX, u32::MAX) } else { (20, len as u32, self.offset as u32) };
@@ -44,8 +63,7 @@ impl<W: Write> ZipWriter<W> {
         let sizes_len: u16 = if large { 20 } else { 0 };
         let unpadded = self.offset + (LOCAL_HEADER_LEN + name.len()) as u64 + u64::from(sizes_len) + 4;
         let padding = (unpadded.next_multiple_of(ALIGNMENT) - unpadded) as u16;
-        let header = &mut self.header;
-        header.clear();
+        let (start, header) = (self.headers.len(), &mut self.headers);
         put!(header; LOCAL_HEADER);
         shared_fields(header);
         put!(header; sizes_len + 4 + padding);
@@ -65,9 +83,9 @@ impl<W: Write> ZipWriter<W> {
             put!(directory; EXTRA_64, 24u16, len, len, self.offset);
         }
 
-        self.offset += header.len() as u64 + len;
+        self.offset += (header.len() - start) as u64 + len;
         self.count += 1;
-        write_parts(&mut self.out, &mut [IoSlice::new(header), IoSlice::new(content)])
+        start..header.len()
     }
 
     pub(crate) fn finish(mut self) -> io::Result<W> {
@@ -83,7 +101,6 @@ impl<W: Write> ZipWriter<W> {
     }
 }
 
-/// One system call for header and content, with no copy.
 fn write_parts(out: &mut impl Write, mut parts: &mut [IoSlice]) -> io::Result<()> {
     while !parts.is_empty() {
         match out.write_vectored(parts) {

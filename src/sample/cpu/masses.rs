@@ -2,6 +2,7 @@
 
 use crate::sample::math::ROUNDER;
 use crate::sample::rule::{mass, pick};
+use crate::simd::prefetch;
 
 /// Weights to a stored sum. A draw searches those sums, and then one block.
 const BLOCK: usize = 128;
@@ -69,6 +70,48 @@ pub(super) fn sum_above(keys: &[i32], weights: &[f32], top: i32, bound: i32) -> 
     total
 }
 
+/// Whether the mass ahead of the token `drawn` is at most `limit`. A sum of floats is several times faster than the
+/// exact one, and nearly always leaves no doubt.
+#[inline(always)]
+pub(super) fn is_within(keys: &[i32], weights: &[f32], top: i32, drawn: usize, limit: u64) -> bool {
+    let sum = rough_sum_above(&keys[..drawn], weights, keys[drawn] - 1)
+        + rough_sum_above(&keys[drawn..], &weights[drawn..], keys[drawn]);
+    let rough = sum * f64::from(Limbs::new(top).low_scale);
+    // A weight passes through at most 64 additions of 2^-24 each, and a mass is rounded by at most a half.
+    let doubt = rough / 65_536.0 + keys.len() as f64;
+    // An overflow fails this test too.
+    if (rough - limit as f64).abs() > doubt {
+        return rough < limit as f64;
+    }
+    let earlier = sum_above(&keys[..drawn], weights, top, keys[drawn] - 1);
+    earlier + sum_above(&keys[drawn..], &weights[drawn..], top, keys[drawn]) <= limit
+}
+
+#[inline(always)]
+fn rough_sum_above(keys: &[i32], weights: &[f32], bound: i32) -> f64 {
+    const WIDTH: usize = 32;
+    let kept = |key: i32, weight: f32| f32::from_bits(weight.to_bits() & u32::from(key > bound).wrapping_neg());
+    let mut total = 0.0;
+    for (keys, weights) in keys.chunks(WIDTH * 32).zip(weights.chunks(WIDTH * 32)) {
+        let ((runs, rest), mut sums) = (keys.as_chunks::<WIDTH>(), [0.0; WIDTH]);
+        for (keys, weights) in runs.iter().zip(weights.as_chunks::<WIDTH>().0) {
+            for lane in 0..WIDTH {
+                sums[lane] += kept(keys[lane], weights[lane]);
+            }
+        }
+        for ((sum, &key), &weight) in sums.iter_mut().zip(rest).zip(&weights[runs.len() * WIDTH..]) {
+            *sum += kept(key, weight);
+        }
+        for half in [16, 8, 4, 2, 1] {
+            for lane in 0..half {
+                sums[lane] += sums[lane + half];
+            }
+        }
+        total += f64::from(sums[0]);
+    }
+    total
+}
+
 /// The mass up to the end of each block of weights.
 #[derive(Default)]
 pub(super) struct PrefixSums {
@@ -83,6 +126,7 @@ impl PrefixSums {
         let ((blocks, rest), mut total) = (weights.as_chunks::<BLOCK>(), 0);
         self.ends.resize(blocks.len() + 1, 0);
         for (end, block) in self.ends.iter_mut().zip(blocks) {
+            prefetch(block, weights.len()); // the next row, where these are the input itself
             total += sum(block, top);
             *end = total;
         }

@@ -1,11 +1,13 @@
 //! Sampling on the CPU: SIMD within a row, and threads over the rows.
 
+mod helpers;
 mod masses;
 mod passes;
 mod row;
 
 use std::cell::RefCell;
 
+pub(super) use self::helpers::share_out;
 pub(super) use self::row::{Row, Scratch};
 use super::randomness::Purpose;
 use super::{Randomness, Sampler};
@@ -13,7 +15,6 @@ use crate::comm::own_cores;
 use crate::error::Result;
 use crate::simd::InstructionSet;
 use crate::tensor::{DType, Tensor, TensorRef};
-use crate::workers::share_out;
 
 /// Values in one piece of work: some tens of microseconds.
 pub(super) const PIECE: usize = 1 << 14;

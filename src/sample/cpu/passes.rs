@@ -1,7 +1,7 @@
 //! Passes over a row's keys. The plain loops here are shaped so that the compiler makes them SIMD.
 
 use crate::sample::rule::key;
-use crate::simd::{LANES, Lanes};
+use crate::simd::{LANES, Lanes, prefetch};
 
 /// Fills `maxima` with the greatest key at each place modulo its length, and returns the row's least key.
 #[inline(always)]
@@ -63,6 +63,7 @@ pub(super) fn collect_from(
     const VECTORS: usize = 4;
     let ((runs, rest), mut count) = (values.as_chunks::<{ VECTORS * LANES }>(), 0);
     for (number, run) in runs.iter().enumerate() {
+        prefetch(run, values.len()); // the next row
         let (mut found, mut masks) = ([[0; LANES]; VECTORS], [0; VECTORS]);
         for vector in 0..VECTORS {
             for lane in 0..LANES {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::masses::{LEAST_TOP, PrefixSums, UNIT_TOP, sum_above};
+use super::masses::{LEAST_TOP, PrefixSums, UNIT_TOP, is_within, sum_above};
 use super::passes::{collect_from, count_above, extremes, fold_maxima, threshold};
 use crate::sample::fault::RowFault;
 use crate::sample::rule::{FULL_SCALE, Settings, Softener, TRIES, exponent, key, mass, pick, value};
@@ -141,8 +141,7 @@ impl Candidates<'_> {
             }
             // Whatever stands behind a refused token is refused too.
             if (keys[drawn], Reverse(drawn)) > best_refused {
-                let earlier = sum_above(&keys[..drawn], weights, top, keys[drawn] - 1);
-                if earlier + sum_above(&keys[drawn..], &weights[drawn..], top, keys[drawn]) <= limit {
+                if is_within(keys, weights, top, drawn, limit) {
                     return drawn;
                 }
                 best_refused = (keys[drawn], Reverse(drawn));
