@@ -2,25 +2,23 @@
 
 import importlib.metadata
 import subprocess
-import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
-from measure import Peer, Program, Workload, in_rust
+from measure import Peer, Program, Side, Workload, in_python, in_rust
 from peers.sources import audiocraft
 from rankwise import utils as ours
 
+RUNS = 21
 
-def call(utils: ModuleType, function: str, probs: torch.Tensor, argument: float) -> float:
-    copy = probs.clone()  # AudioCraft's top-k overwrites its input
-    time.sleep(0.02)  # every side's threads go to sleep, as they would during a model's step
-    start = time.perf_counter()
-    getattr(utils, function)(copy, argument)
-    return time.perf_counter() - start
+
+def calls(utils: ModuleType, function: str, probs: torch.Tensor, argument: float) -> Side:
+    """Each has a copy of its own, since AudioCraft's top-k overwrites its input."""
+    copies, draw = iter([probs.clone() for _ in range(RUNS + 1)]), getattr(utils, function)
+    return in_python(lambda: draw(next(copies), argument))
 
 
 def weights(corpus: Path, scratch: Path) -> Iterator[Workload]:
@@ -31,8 +29,8 @@ def weights(corpus: Path, scratch: Path) -> Iterator[Workload]:
             ("Top-p 0.9", "sample_top_p", 0.9, 100),
             ("Multinomial", "multinomial", 1, 40),
         ):
-            own, theirs = (partial(call, utils, function, probs, argument) for utils in (ours, audiocraft("utils")))
-            yield Workload(f"{name} of {list(shape)}", own, [Peer("AudioCraft", theirs, target)], runs=15)
+            own, theirs = (calls(utils, function, probs, argument) for utils in (ours, audiocraft("utils")))
+            yield Workload(f"{name} of {list(shape)}", own, [Peer("AudioCraft", theirs, target)], RUNS)
 
 
 def build_llama(program: Path) -> Path:

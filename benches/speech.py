@@ -75,4 +75,4 @@ def load(corpus: Path, scratch: Path) -> Iterator[Workload]:
 
 def ranks(corpus: Path, scratch: Path) -> Iterator[Workload]:
     one, two = (in_rust("epoch", corpus / "flac.yaml", ranks=count) for count in (1, 2))
-    yield Workload("Load FLAC on 2 ranks of one thread, in Rust", two, [Peer("one such rank", one, 1.8)], runs=7)
+    yield Workload("Load FLAC on 2 ranks of one thread, in Rust", two, [Peer("one such rank", one, 1.8)], runs=9)

@@ -70,7 +70,7 @@ fn in_turns(lengths: Arc<dyn Lengths>, shuffle: Shuffle, epoch: u64, repeat: boo
             }
             let (source, _, order) = sources.get_mut(turn)?;
             turn += 1;
-            let row = RowRef { source: *source, row: order.next_row() };
+            let row = RowRef { source: *source, row: order.next_row(&*lengths) };
             if let Some(length) = lengths.length(row) {
                 return Some((row, length));
             }
@@ -81,7 +81,7 @@ fn in_turns(lengths: Arc<dyn Lengths>, shuffle: Shuffle, epoch: u64, repeat: boo
 fn by_quotas(lengths: Arc<dyn Lengths>, shuffle: Shuffle, epoch: u64, quotas: Vec<Quota>) -> Rows {
     let rows = lengths.rows();
     let next_kept = move |source: usize, order: &mut Order| loop {
-        let row = RowRef { source: source as u32, row: order.next_row() };
+        let row = RowRef { source: source as u32, row: order.next_row(&*lengths) };
         if let Some(length) = lengths.length(row) {
             return (row, length);
         }

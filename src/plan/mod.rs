@@ -36,6 +36,9 @@ pub(crate) trait Lengths: Send + Sync {
 
     /// The length that the row is batched by, or `None` if it is left out.
     fn length(&self, row: RowRef) -> Option<u32>;
+
+    /// Says that these rows of `source` are about to be asked for.
+    fn expect(&self, _source: u32, _rows: &[u32]) {}
 }
 
 #[derive(Clone, Debug, Serialize)]

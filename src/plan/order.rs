@@ -1,6 +1,10 @@
 //! The order of one source's rows, pass after pass.
 
+use super::Lengths;
 use crate::rng::Stream;
+
+/// Shuffled rows each miss the processor's caches, and so many misses can overlap.
+const EXPECTED_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shuffle {
@@ -25,8 +29,13 @@ impl Order {
     }
 
     /// The source must have rows.
-    pub(super) fn next_row(&mut self) -> u32 {
+    pub(super) fn next_row(&mut self, lengths: &dyn Lengths) -> u32 {
         loop {
+            if let Some(run) = self.window.last_chunk::<EXPECTED_AT_ONCE>()
+                && self.window.len().is_multiple_of(EXPECTED_AT_ONCE)
+            {
+                lengths.expect(self.path[1] as u32, run);
+            }
             if let Some(row) = self.window.pop() {
                 return row;
             }

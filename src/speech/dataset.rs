@@ -166,4 +166,9 @@ impl Lengths for Dataset {
             _ => record.text,
         })
     }
+
+    fn expect(&self, source: u32, rows: &[u32]) {
+        let records = self.indexes[source as usize].records();
+        std::hint::black_box(rows.iter().fold(0, |any, &row| any | records[row as usize].samples));
+    }
 }
