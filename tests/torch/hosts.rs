@@ -32,7 +32,9 @@ fn two_hosts_warm_and_train_and_a_cut_link_ends_the_job() {
     let checkpoint = || std::fs::read(hosts.path("disk-10.77.0.1/saved/checkpoint.pt")).unwrap();
     let (first, mut endless) = (checkpoint(), train("1000000"));
     let errors = std::fs::File::create(hosts.path("errors")).unwrap();
-    let mut endless = endless.env("RANKWISE_DEADLINE", "12").stdout(Stdio::null()).stderr(errors).spawn().unwrap();
+    // Open MPI 4.1 loses its notice of an abort now and then. This makes it every time.
+    endless.env("OMPI_MCA_orte_execute_quiet", "1").env("RANKWISE_DEADLINE", "12");
+    let mut endless = endless.stdout(Stdio::null()).stderr(errors).spawn().unwrap();
     wait_for("a later checkpoint", || checkpoint() != first);
     hosts.cut_link();
     wait_for("the job to end", || endless.try_wait().unwrap().is_some());

@@ -180,7 +180,8 @@ impl Mpi {
     }
 
     fn abort(&self, message: &str) -> ! {
-        print_line(message);
+        // `launch/hosts` watches for the second line, since Open MPI often loses its own notice of an abort.
+        print_line(format_args!("{message}\nrankwise: aborting the job"));
         // Aborting asks the launcher, and waits for ever if the link to it is what failed.
         let _ = std::thread::Builder::new().spawn(|| {
             std::thread::sleep(TIME_TO_ABORT);
