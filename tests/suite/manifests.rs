@@ -127,7 +127,13 @@ fn what_is_ambiguous_is_named_with_its_line() {
         (COMMAS.replace("\"\",4", "\"five,4").into(), &["a.tsv:4", "none closes it"]),
         (COMMAS.replace("quatre", "\"quatre\" cinq").into(), &["a.tsv:3", "text follows the quote"]),
         (COMMAS.replace("quatre", "\"").replace("\"\",4", "\",4").into(), &["a.tsv:3", "takes in line 4"]),
+        (
+            format!("{COMMAS}v,my clips/0,\"one,1,eng\nw,my clips/1,two\",2,eng\n").into(),
+            &["a.tsv:5", "takes in line 6"],
+        ),
         (format!("\nw\ta0.wav\tone\t1\teng\n{CLEAN}").into(), &["a.tsv:2", "looks like a row"]),
+        (format!("w\tmy clips/0\tone\t1\teng\n{CLEAN}").into(), &["a.tsv:1", "looks like a row"]),
+        (format!("w, my clips/0.wav, one, 1, eng\n{COMMAS}").into(), &["a.tsv:1", "looks like a row"]),
         (format!("{CLEAN}\u{feff}audio\tid\ttgt_text\traw_tgt_text\ttgt_lang\n").into(), &["a.tsv:5", "second header"]),
         (gzip(CLEAN.as_bytes())[..60].into(), &["cannot read", "a.tsv"]),
     ] {

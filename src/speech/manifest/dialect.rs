@@ -31,13 +31,16 @@ impl Dialect {
         all.into_iter().min_by_key(|&(_, lacking)| lacking).unwrap_or(all[0])
     }
 
-    /// Whether `line`, taken alone, has the cells that `header` has, and a clip's name among them.
+    /// Whether `line`, taken alone, has the cells that `header` has, and is not just prose with as many commas.
     pub(super) fn could_be_row(self, line: &[u8], header: &[u8]) -> bool {
+        let mark = if let Self::Quoted(mark) = self { mark } else { b'\t' };
+        let unspaced_cells = line.split(|&byte| byte == mark).filter(|cell| !cell.starts_with(b" ")).count();
         let [line, header] = [line, header].map(String::from_utf8_lossy);
         let [cells, names] = [&line, &header].map(|line| self.rough_cells(line));
         let filled = |cells: &[&str]| cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let is_as_wide = cells.len() >= names.len() && 2 * filled(&cells) > filled(&names);
-        self != Self::JsonLines && is_as_wide && cells.into_iter().any(is_like_a_clip)
+        let is_prose = unspaced_cells < names.len() && !cells.into_iter().any(is_like_a_clip);
+        self != Self::JsonLines && is_as_wide && !is_prose
     }
 
     /// Cut at every separator, inside quotes too.
@@ -49,9 +52,9 @@ impl Dialect {
     }
 }
 
-/// One word that ends in an extension, or in one and an offset.
+/// It ends in an extension, or in one and an offset.
 fn is_like_a_clip(cell: &str) -> bool {
     let path = cell.trim().trim_end_matches(|mark: char| mark.is_ascii_digit() || mark == ':');
     let is_extension = |end: &str| (2..=4).contains(&end.len()) && end.bytes().all(|byte| byte.is_ascii_alphabetic());
-    !path.contains(' ') && path.rsplit_once('.').is_some_and(|(_, end)| is_extension(end))
+    path.rsplit_once('.').is_some_and(|(_, end)| is_extension(end))
 }
