@@ -1,6 +1,7 @@
 //! What the Python package needs beyond the public API. It is no part of that API, and changes with the package.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -13,6 +14,16 @@ pub use crate::interrupt::interruptible;
 use crate::speech::SpeechLoader;
 use crate::store::{Record, RecordStore, Schema};
 use crate::tensor::{DType, Tensor, TensorRef};
+
+/// An [`Error::Invalid`].
+pub fn invalid(cause: impl Display) -> Error {
+    Error::invalid(cause)
+}
+
+/// An [`Error::Other`].
+pub fn other(cause: impl Display) -> Error {
+    Error::other(cause)
+}
 
 /// The launcher's name, and this process's rank, rank count and local rank; `None` unless it is one of several.
 pub fn launch() -> Result<Option<(&'static str, usize, usize, usize)>> {

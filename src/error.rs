@@ -60,8 +60,12 @@ pub enum Error {
         first: Box<Error>,
     },
     /// An argument or a setting makes no sense.
-    #[error("{}", escaped(.0))]
-    Invalid(String),
+    #[error("{}", escaped(cause))]
+    #[non_exhaustive]
+    Invalid {
+        /// What is wrong with it.
+        cause: String,
+    },
     /// Two things that have to agree do not.
     #[error("{}", escaped(format_args!("{what}: expected {expected}, found {found}")))]
     #[non_exhaustive]
@@ -129,22 +133,43 @@ pub enum Error {
         cause: String,
     },
     /// There is no GPU to use, or its driver refused a call.
-    #[error("CUDA: {0}")]
-    Gpu(String),
+    #[error("CUDA: {cause}")]
+    #[non_exhaustive]
+    Gpu {
+        /// What was tried, and the answer.
+        cause: String,
+    },
     /// libtorch refused a call.
-    #[error("torch: {0}")]
-    Torch(String),
+    #[error("torch: {cause}")]
+    #[non_exhaustive]
+    Torch {
+        /// Its message.
+        cause: String,
+    },
     /// The program asked a waiting call to stop.
     #[error("it was interrupted")]
     Interrupted,
-    /// The caller's own code returned an error or panicked.
-    #[error("{0}")]
-    Callback(String),
+    /// The caller's own code returned an error, or something panicked.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Other {
+        /// Its message, with those of its causes.
+        cause: String,
+    },
 }
 
 impl Error {
     pub(crate) fn invalid(cause: impl Display) -> Self {
-        Self::Invalid(cause.to_string())
+        Self::Invalid { cause: cause.to_string() }
+    }
+
+    #[cfg(any(feature = "cuda", feature = "cli"))]
+    pub(crate) fn gpu(cause: impl Display) -> Self {
+        Self::Gpu { cause: cause.to_string() }
+    }
+
+    pub(crate) fn other(cause: impl Display) -> Self {
+        Self::Other { cause: cause.to_string() }
     }
 
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
@@ -161,7 +186,7 @@ impl Error {
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Self::Callback(format!("panicked: {}", text.unwrap_or("no message")))
+        Self::other(format!("panicked: {}", text.unwrap_or("no message")))
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
@@ -173,8 +198,8 @@ impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
         // `downcast` looks through added context, which would then be lost.
         match error.chain().count() {
-            1 => error.downcast().unwrap_or_else(|other| Self::Callback(other.to_string())),
-            _ => Self::Callback(format!("{error:#}")),
+            1 => error.downcast().unwrap_or_else(Self::other),
+            _ => Self::other(format!("{error:#}")),
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::audio::{AudioReader, Channels};
 use crate::cache::BatchFile;
 use crate::format::torch;
 use crate::format::zip::ZipWriter;
-use crate::speech::{LoaderState, fuzzing as speech};
+use crate::speech::LoaderState;
+use crate::speech::fuzzing::{self as speech, written};
 
 /// A name, a parser, and sound inputs to start from. A parser may write in the folder that it is given.
 pub type Target = (&'static str, fn(&[u8], &Path), fn() -> Vec<Vec<u8>>);
@@ -27,12 +28,6 @@ pub const TARGETS: [Target; 6] = [
 
 fn stored(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(name)).unwrap()
-}
-
-pub(crate) fn written(folder: &Path, name: &str, bytes: &[u8]) -> std::path::PathBuf {
-    let path = folder.join(name);
-    std::fs::write(&path, bytes).unwrap();
-    path
 }
 
 /// The pickle goes into a sound archive, so that no checksum stands in the way. What is read must survive a round trip.

@@ -4,6 +4,24 @@ import pickle
 import zipfile
 from pathlib import Path
 
+__all__ = [
+    "BadFileError",
+    "BadRowError",
+    "FileAccessError",
+    "ForbiddenFileError",
+    "GpuError",
+    "InvalidArgumentError",
+    "MismatchError",
+    "MissingFileError",
+    "NoGroupError",
+    "OutOfStepError",
+    "RankError",
+    "RankwiseError",
+    "RefusedClassError",
+    "SamplingError",
+    "StalledError",
+]
+
 
 class RankwiseError(RuntimeError):
     """The base of them all."""

@@ -7,8 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::prelude::*;
 use rankwise::Tensor;
 use rankwise::cache::{
-    CacheOptions, CachedBatchLoader, CachedBatchWriter, CachedBatches, Column, EmbeddingCache, EmbeddingKey,
-    EmbeddingOptions,
+    CachedBatchLoader, CachedBatchWriter, CachedBatches, Column, EmbeddingCache, EmbeddingKey, EmbeddingOptions,
+    ReplayOptions,
 };
 
 use crate::call::{call, drop_detached, invalid, raise};
@@ -63,7 +63,7 @@ impl BatchLoader {
         threads: usize,
         min_length: u64,
     ) -> PyResult<Self> {
-        let mut options = CacheOptions::default();
+        let mut options = ReplayOptions::default();
         (options.batch_size, options.threads, options.min_length) = (batch_size, Some(threads), min_length);
         call(py, || {
             let mut loader = CachedBatchLoader::new(folder, &group.0, &options)?;

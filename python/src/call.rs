@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use rankwise::Error;
+use rankwise::{Error, binding};
 
 /// Only threads that Python called may call Python, so other threads' warnings wait here.
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -38,7 +38,7 @@ fn should_stop() -> bool {
 
 /// Keeps an exception for the end of the call, and gives the core an error that says the same.
 pub(crate) fn keep(exception: PyErr) -> Error {
-    let error = Error::Callback(exception.to_string());
+    let error = binding::other(&exception);
     RAISED.with_borrow_mut(|raised| _ = raised.get_or_insert(exception));
     error
 }
@@ -48,11 +48,7 @@ pub(crate) fn tell(py: Python, exception: PyErr) -> Error {
     let kind = exception.get_type(py);
     let is_theirs =
         kind.module().is_ok_and(|module| ["torch", "mpi4py"].iter().any(|name| module.to_string().starts_with(name)));
-    if is_theirs || kind.is(py.get_type::<PyRuntimeError>()) {
-        Error::Callback(exception.to_string())
-    } else {
-        keep(exception)
-    }
+    if is_theirs || kind.is(py.get_type::<PyRuntimeError>()) { binding::other(exception) } else { keep(exception) }
 }
 
 pub(crate) fn call<T: Send>(py: Python, work: impl FnOnce() -> rankwise::Result<T> + Send) -> PyResult<T> {
@@ -72,8 +68,8 @@ pub(crate) fn raise(error: Error) -> PyErr {
     Python::attach(|py| exception(py, &error).map_or_else(|failure| failure, PyErr::from_value))
 }
 
-pub(crate) fn invalid(cause: impl ToString) -> PyErr {
-    raise(Error::Invalid(cause.to_string()))
+pub(crate) fn invalid(cause: impl std::fmt::Display) -> PyErr {
+    raise(binding::invalid(cause))
 }
 
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
@@ -83,14 +79,14 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
         Error::Io { .. } => "FileAccessError",
         Error::File { .. } => "BadFileError",
         Error::Line { .. } | Error::TooManyBadRows { .. } => "BadRowError",
-        Error::Invalid(_) => "InvalidArgumentError",
+        Error::Invalid { .. } => "InvalidArgumentError",
         Error::Mismatch { .. } => "MismatchError",
         Error::Rank { .. } => "RankError",
         Error::OutOfStep { .. } => "OutOfStepError",
         Error::Stalled { .. } => "StalledError",
         Error::NoTransport { .. } => "NoGroupError",
         Error::Row { .. } => "SamplingError",
-        Error::Gpu(_) => "GpuError",
+        Error::Gpu { .. } => "GpuError",
         _ => "RankwiseError",
     };
     let made = py.import("rankwise.errors")?.getattr(class)?.call1((error.to_string(),))?;

@@ -5,8 +5,7 @@ use std::time::Duration;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use rankwise::Error;
-use rankwise::binding::{Transfer, Wire};
+use rankwise::binding::{self, Transfer, Wire};
 
 use crate::call::tell;
 
@@ -48,7 +47,7 @@ impl Wire for PythonWire {
                 IN_COLLECTIVE.set(false);
                 Ok(Ok(true))
             }
-            Some(_) => Ok(Err(Error::Invalid("an all-gather gave another size".into()))),
+            Some(_) => Ok(Err(binding::invalid("an all-gather gave another size"))),
             None => Ok(Ok(false)),
         })?
     }

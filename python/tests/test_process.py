@@ -1,5 +1,6 @@
 """Ctrl-C, threads, forks and memory."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -15,9 +16,20 @@ from test_cache import write
 from test_speech import ids, load
 
 
-def threads():
-    names = [Path(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
-    return sum(name.read_text().removeprefix("rankwise-").strip().isdigit() for name in names)
+def workers():
+    found = set()
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            if (task / "comm").read_text().removeprefix("rankwise-").strip().isdigit():
+                found.add(task.name)
+    return found
+
+
+def wait_for_workers(count, beside):
+    deadline = time.monotonic() + 60
+    while len(workers() - beside) != count:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def cached_loader(**options):
@@ -51,14 +63,12 @@ def test_ctrl_c_stops_a_waiting_loader(corpus):
 
 def test_a_dropped_iterator_frees_its_threads(corpus):
     write(cache, "cache")
-    speech, before = load(corpus, num_threads=3), threads()
+    speech, before = load(corpus, num_threads=3), workers()
     for batches in iter(cached_loader(num_workers=3)), speech.iterate_batches():
         next(batches)
-        time.sleep(0.2)  # a thread names itself
-        assert threads() == before + 3
+        wait_for_workers(3, before)
         batches.close()
-        time.sleep(0.2)
-        assert threads() == before
+        wait_for_workers(0, before)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -19,7 +19,7 @@ use crate::workers::{Pending, Workers};
 /// How a [`CachedBatchLoader`] reads.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct CacheOptions {
+pub struct ReplayOptions {
     /// Items for each rank, from the start of each file, as in AudioCraft. The default splits each whole file evenly.
     pub batch_size: Option<usize>,
     /// The fewest steps that an epoch may have: 1.
@@ -32,7 +32,7 @@ pub struct CacheOptions {
     pub retry: Duration,
 }
 
-impl Default for CacheOptions {
+impl Default for ReplayOptions {
     fn default() -> Self {
         Self { batch_size: None, min_length: 1, threads: None, prefetch: None, retry: DEFAULT_RETRY }
     }
@@ -55,7 +55,7 @@ pub struct CachedBatch {
 pub struct CachedBatchLoader {
     cache: PathBuf,
     group: Group,
-    options: CacheOptions,
+    options: ReplayOptions,
     epoch: Option<Arc<Epoch>>,
     clock: Arc<Clock>,
 }
@@ -73,7 +73,7 @@ struct Epoch {
 
 impl CachedBatchLoader {
     /// A loader for the cache in `folder`. It reads nothing before [`start_epoch`](Self::start_epoch).
-    pub fn new(folder: impl Into<PathBuf>, group: &Group, options: &CacheOptions) -> Result<Self> {
+    pub fn new(folder: impl Into<PathBuf>, group: &Group, options: &ReplayOptions) -> Result<Self> {
         if options.batch_size == Some(0) {
             return Err(Error::mismatch("batch_size", "at least 1", 0));
         }

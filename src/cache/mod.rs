@@ -12,5 +12,5 @@ pub use self::column::Column;
 pub(crate) use self::embedding::read_embedding;
 pub use self::embedding::{EmbeddingCache, EmbeddingKey, EmbeddingOptions};
 pub(crate) use self::epoch::{EpochFolder, Origin};
-pub use self::loader::{CacheOptions, CachedBatch, CachedBatchLoader, CachedBatches};
+pub use self::loader::{CachedBatch, CachedBatchLoader, CachedBatches, ReplayOptions};
 pub use self::writer::CachedBatchWriter;

@@ -29,7 +29,7 @@ struct Timing {
 
 #[cfg(not(feature = "cuda"))]
 pub(super) fn examine_gpus(_: &Group) -> Result<Vec<GpuReport>> {
-    Err(crate::Error::Gpu("rankwise was built without the feature `cuda`".into()))
+    Err(crate::Error::gpu("rankwise was built without the feature `cuda`"))
 }
 
 #[cfg(feature = "cuda")]

@@ -68,7 +68,7 @@ enum Command {
     /// Read a whole cache, store or folder of blocks, and name each damaged or missing file
     Verify {
         /// The folder, or a store's file
-        dir: PathBuf,
+        path: PathBuf,
     },
     /// Show the ranks, their hosts and cores, and this build's features
     Doctor {
@@ -154,7 +154,7 @@ impl Arguments {
             }
             #[cfg(feature = "hdf5")]
             Command::Merge(arguments) => self.print(group, &arguments.run(group)?),
-            Command::Verify { dir } => self.print(group, &crate::verify::verify(dir, group)?),
+            Command::Verify { path } => self.print(group, &crate::verify::verify(path, group)?),
             Command::Doctor { gpu } => self.print(group, &doctor::examine(group, *gpu)?),
         }
     }

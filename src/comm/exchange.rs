@@ -175,5 +175,5 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// A path that is not UTF-8 cannot be serialised, and such an error travels as its text.
 fn encode_error(error: &Error) -> Vec<u8> {
-    encode(error).or_else(|_| encode(&Error::Callback(error.to_string()))).unwrap_or_default()
+    encode(error).or_else(|_| encode(&Error::other(error))).unwrap_or_default()
 }

@@ -56,7 +56,7 @@ impl Threads {
         let mut table = lock(&self.shared.0);
         while !done(&table) {
             if let Some((rank, cause)) = table.departures.iter().find(|(rank, _)| awaits(&table, *rank)) {
-                let cause = Box::new(Error::Callback(cause.clone()));
+                let cause = Box::new(Error::other(cause));
                 return Err(Error::Rank { rank: *rank, operation: OWN_CODE.into(), cause });
             }
             let missing = || (0..table.offers.len()).filter(|&rank| awaits(&table, rank)).collect::<Vec<_>>();

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 fn checked(action: &str, status: CUresult) -> Result<()> {
     status.result().map_err(|error: DriverError| {
         let cause = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
-        Error::Gpu(format!("cannot {action}: {cause} (error {})", status as u32))
+        Error::gpu(format!("cannot {action}: {cause} (error {})", status as u32))
     })
 }
 
@@ -40,12 +40,12 @@ impl Device {
         // SAFETY: the driver is called only once it is known to be there, and writes only to these variables.
         unsafe {
             if !sys::is_culib_present() {
-                return Err(Error::Gpu("there is no NVIDIA driver here: libcuda.so.1 cannot be loaded".into()));
+                return Err(Error::gpu("there is no NVIDIA driver here: libcuda.so.1 cannot be loaded"));
             }
             checked("start the driver", sys::cuInit(0))?;
             checked("count the GPUs", sys::cuDeviceGetCount(&mut count))?;
             if ordinal >= count as usize {
-                return Err(Error::Gpu(format!("there is no GPU {ordinal} among the {count} that are visible")));
+                return Err(Error::gpu(format!("there is no GPU {ordinal} among the {count} that are visible")));
             }
             checked("open the GPU", sys::cuDeviceGet(&mut device, ordinal as i32))?;
             checked("open the GPU", sys::cuDevicePrimaryCtxRetain(&mut context, device))?;

@@ -48,8 +48,9 @@ impl<'a, S: Source> Window<'a, S> {
         Self { source, start: 0, bytes: Bytes::new() }
     }
 
-    /// Takes as much of the range as there is.
+    /// Takes as much of the range as there is. What is aligned in the source stays so.
     pub(super) fn move_to(&mut self, start: u64, len: u64) -> Parsed<()> {
+        let (start, len) = (start - start % 64, len.saturating_add(start % 64));
         (self.start, self.bytes) = (start, self.source.read(start, len.min(self.source.len().saturating_sub(start)))?);
         Ok(())
     }

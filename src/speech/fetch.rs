@@ -173,7 +173,7 @@ impl Fetcher {
 
     fn start_ahead(&mut self) {
         let micro_batches = self.dataset.recipe.micro_batches;
-        while self.started.len() <= self.dataset.recipe.prefech_batches.unwrap_or(0) {
+        while self.started.len() <= self.dataset.recipe.prefetch_batches.unwrap_or(0) {
             let ahead = self.place.micro_batch + self.started.len();
             let (Some(step), micro_batch) = (self.step_ahead(ahead / micro_batches), ahead % micro_batches) else {
                 break;

@@ -9,8 +9,13 @@ use super::manifest::{Manifest, Wanted};
 use super::rows::Scratch;
 use super::{LoaderState, Recipe, SpeechLoader};
 use crate::comm::{Group, Progress};
-use crate::fuzzing::written;
 use crate::tensor::DType;
+
+pub(crate) fn written(folder: &Path, name: &str, bytes: &[u8]) -> std::path::PathBuf {
+    let path = folder.join(name);
+    std::fs::write(&path, bytes).unwrap();
+    path
+}
 
 /// Its manifest states durations, and it has no audio.
 fn recipe(folder: &Path) -> Recipe {

@@ -132,8 +132,8 @@ impl SpeechLoader {
 
     /// The batches from the cursor to the end of the epoch. The iterator ends after an error; dropping it stops the
     /// threads, and loses no batch.
-    pub fn iterate_batches(&mut self) -> Batches<'_> {
-        Batches { loader: self, ended: false }
+    pub fn iterate_batches(&mut self) -> SpeechBatches<'_> {
+        SpeechBatches { loader: self, ended: false }
     }
 
     /// Starts the next epoch if any batch of this one was taken, and otherwise does nothing.
@@ -251,12 +251,12 @@ impl fmt::Debug for SpeechLoader {
 
 /// The iterator of [`SpeechLoader::iterate_batches`].
 #[derive(Debug)]
-pub struct Batches<'a> {
+pub struct SpeechBatches<'a> {
     loader: &'a mut SpeechLoader,
     ended: bool,
 }
 
-impl Iterator for Batches<'_> {
+impl Iterator for SpeechBatches<'_> {
     type Item = Result<SpeechBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -269,7 +269,7 @@ impl Iterator for Batches<'_> {
     }
 }
 
-impl Drop for Batches<'_> {
+impl Drop for SpeechBatches<'_> {
     fn drop(&mut self) {
         self.loader.fetcher = None;
     }

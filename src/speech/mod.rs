@@ -26,7 +26,7 @@ mod warm;
 pub use self::batch::{SeqsBatch, SpeechBatch};
 pub use self::filter::RowCounts;
 pub(crate) use self::inspect::{Inspection, inspect};
-pub use self::loader::{Batches, SpeechLoader};
+pub use self::loader::{SpeechBatches, SpeechLoader};
 pub use self::recipe::{AudioRecipe, ColumnNames, Mix, OnBadRow, Recipe, TextRecipe, UnitRecipe};
 pub(crate) use self::sample_corpus::{SampleCorpus, write_sample_corpus};
 pub use self::skipped::SkippedRow;

@@ -22,6 +22,6 @@ use crate::error::Error;
 impl From<tch::TchError> for Error {
     fn from(error: tch::TchError) -> Self {
         // The rest is a C++ backtrace.
-        Self::Torch(error.to_string().split("\nException raised from").next().unwrap_or_default().into())
+        Self::Torch { cause: error.to_string().split("\nException raised from").next().unwrap_or_default().into() }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use rankwise::cache::{CacheOptions, CachedBatch, CachedBatchLoader, CachedBatchWriter, Column};
+use rankwise::cache::{CachedBatch, CachedBatchLoader, CachedBatchWriter, Column, ReplayOptions};
 use rankwise::{Group, Result, Tensor, Value, run_threads};
 
 use crate::support::{Job, assert_fails, files, python, rankwise, temporary};
@@ -29,15 +29,15 @@ fn write(folder: &Path, steps: i64, items: i64) {
     write_on(&Group::solo().unwrap(), folder, steps, 0..items).unwrap();
 }
 
-fn open(folder: &Path, group: &Group, change: impl Fn(&mut CacheOptions)) -> Result<CachedBatchLoader> {
-    let mut options = CacheOptions::default();
+fn open(folder: &Path, group: &Group, change: impl Fn(&mut ReplayOptions)) -> Result<CachedBatchLoader> {
+    let mut options = ReplayOptions::default();
     options.retry = Duration::ZERO;
     change(&mut options);
     let mut loader = CachedBatchLoader::new(folder, group, &options)?;
     loader.start_epoch(1).map(|()| loader)
 }
 
-fn read(folder: &Path, change: impl Fn(&mut CacheOptions)) -> Result<Vec<CachedBatch>> {
+fn read(folder: &Path, change: impl Fn(&mut ReplayOptions)) -> Result<Vec<CachedBatch>> {
     open(folder, &Group::solo()?, change)?.iter()?.collect()
 }
 

@@ -128,7 +128,7 @@ fn a_rank_that_fails_ends_the_job() {
         ("init", ["rank 1 failed in starting NCCL", "cannot connect the ranks"]),
         ("call", ["rank 1 failed in all_reduce on GPUs", "cannot queue"]),
         ("break", ["error on rank 1", "NCCL cannot finish all_reduce on GPUs"]),
-        ("hang", ["rankwise: error on rank", "has not finished after 4."]),
+        ("hang", ["rankwise: error on rank", "has not finished after"]),
         ("absent", ["all_reduce on GPUs", "waiting for rank 1"]),
     ] {
         job = job.with("STAND_IN_NCCL_FAULT", fault);

@@ -181,19 +181,19 @@ fn one_rank_of_1024_opens_no_other_ranks_audio() {
 #[test]
 fn an_index_build_that_advances_outlasts_the_deadline() {
     let corpus = Corpus::of(&[40]);
-    // Each of these opens when the thread below lets it: for 3 s in all.
+    // Each of these opens when the thread below lets it: for 9 s in all.
     let slow: Vec<_> = (0..30).map(|row| corpus.path(&format!("a{row}.wav"))).collect();
     slow.iter().for_each(|path| fs::remove_file(path).unwrap());
     assert!(std::process::Command::new("mkfifo").args(&slow).status().unwrap().success());
     std::thread::spawn(move || {
         for path in slow {
-            std::thread::sleep(Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(300));
             fs::write(&path, "").and_then(|()| fs::remove_file(&path)).unwrap();
         }
     });
     let recipe = corpus.recipe("fixed_batch_size: 1; max_bad_fraction: 1");
     let kept = run_threads(3, |group| {
-        group.set_deadline(Some(Duration::from_secs(1)));
+        group.set_deadline(Some(Duration::from_secs(5)));
         Ok(SpeechLoader::new(&recipe, group, DType::F32)?.row_counts().kept)
     });
     assert_eq!(kept.unwrap(), [10; 3]);

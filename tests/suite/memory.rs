@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rankwise::cache::{CacheOptions, CachedBatchLoader, CachedBatchWriter, EmbeddingCache, EmbeddingOptions};
+use rankwise::cache::{CachedBatchLoader, CachedBatchWriter, EmbeddingCache, EmbeddingOptions, ReplayOptions};
 use rankwise::store::{RecordStore, Schema};
 use rankwise::{DType, Group, Tensor};
 
@@ -37,7 +37,7 @@ fn pass_through(kind: &str, group: &Group) -> anyhow::Result<()> {
             }
         }
         "batches" => {
-            let (mut writer, mut options) = (CachedBatchWriter::new("cache", group), CacheOptions::default());
+            let (mut writer, mut options) = (CachedBatchWriter::new("cache", group), ReplayOptions::default());
             writer.start_epoch(1)?;
             (0..ITEMS).try_for_each(|number| writer.save(&[item(number).into()]))?;
             options.threads = Some(2);

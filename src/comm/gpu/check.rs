@@ -36,7 +36,7 @@ pub(crate) fn check_collectives(group: &Group) -> Result<CollectiveCheck> {
             let equal =
                 expected.and_then(|expected| match stream.download(buffer, dtype, expected.shape())? == expected {
                     true => Ok(()),
-                    false => Err(Error::Gpu(format!("{what} of {dtype} gave a wrong result"))),
+                    false => Err(Error::gpu(format!("{what} of {dtype} gave a wrong result"))),
                 });
             group.agree(TASK, equal)
         };

@@ -73,7 +73,7 @@ impl Nccl {
             Err(format!("{cause}; {VARIABLE} can name it"))
         };
         match FOUND.get_or_init(|| named.as_ref().map_or_else(search, |path| Self::open(path.as_ref()))) {
-            Err(cause) if named.is_some() => Err(Error::Gpu(format!("{VARIABLE}: {cause}"))),
+            Err(cause) if named.is_some() => Err(Error::gpu(format!("{VARIABLE}: {cause}"))),
             found => Ok(found.as_ref().map_err(String::as_str)),
         }
     }
@@ -103,7 +103,7 @@ impl Nccl {
                 .map(|text| text.filter(|text| !text.is_null()).map(|text| CStr::from_ptr(text).to_string_lossy()))
         };
         let texts: Vec<_> = texts.into_iter().flatten().filter(|text| !text.is_empty()).collect();
-        Err(Error::Gpu(format!("NCCL cannot {action}: {} (error {status})", texts.join(": ").trim_end())))
+        Err(Error::gpu(format!("NCCL cannot {action}: {} (error {status})", texts.join(": ").trim_end())))
     }
 }
 

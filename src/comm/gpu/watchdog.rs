@@ -93,7 +93,7 @@ fn watch(communicator: &Communicator, arriving: &Receiver<Pending>) -> Result<()
             let (waited, advice) = (clock.waited(), "every rank entered it, so a GPU or a link has failed or is busy");
             let late = format!("{operation} has not finished after {:.1} s; {advice}", waited.as_secs_f64());
             match clock.alarm(waited) {
-                Some(Alarm::Deadline) => return Err(Error::Gpu(late)),
+                Some(Alarm::Deadline) => return Err(Error::gpu(late)),
                 Some(Alarm::Warning) => warn(late),
                 None => {}
             }

@@ -124,7 +124,7 @@ impl Rig {
             let read = self.time_plain_read(weights.as_bytes())?;
             let same = |name: &str, equal: bool| match equal {
                 true => Ok(()),
-                false => Err(Error::Gpu(format!("{name} of [{rows}, {len}] differs from the CPU's"))),
+                false => Err(Error::gpu(format!("{name} of [{rows}, {len}] differs from the CPU's"))),
             };
             let mut note = |name: &str, inputs: f64, call: &dyn Fn() -> Result<()>| {
                 timed(format!("{name} [{rows}, {len}]"), self.time(call)?, inputs * read);

@@ -81,9 +81,9 @@ pub struct Recipe {
     pub max_bad_fraction: f64,
     /// Worker threads. The default is this rank's cores.
     pub num_threads: Option<usize>,
-    /// Batches made ahead of the one in use. The name is upstream's.
-    #[serde(alias = "prefetch_batches")]
-    pub prefech_batches: Option<usize>,
+    /// Batches made ahead of the one in use. A recipe may spell it `prefech_batches`, as upstream does.
+    #[serde(rename = "prefech_batches", alias = "prefetch_batches")]
+    pub prefetch_batches: Option<usize>,
     /// Where indexes are kept. The default is in the user's cache folder.
     pub index_dir: Option<PathBuf>,
     /// A cache that `rankwise warm` wrote, to replay.
@@ -218,7 +218,7 @@ impl Default for Recipe {
             on_bad_row: OnBadRow::default(),
             max_bad_fraction: 0.01,
             num_threads: None,
-            prefech_batches: None,
+            prefetch_batches: None,
             index_dir: None,
             cache_dir: None,
         }
