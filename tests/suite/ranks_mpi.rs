@@ -24,15 +24,13 @@ fn a_rank_that_fails_ends_the_job_and_is_named() {
         }
         rank_1_fails(group, &Job::case(), Duration::from_secs(3600))
     });
-    for (way, cause) in [
-        ("panic", "out of cheese"),
-        ("error", "out of cheese"),
-        ("sleep", "stalled"),
-        ("leave", "the end of the job"),
-        ("kill", "signal 9"),
-    ] {
+    for (way, cause) in
+        [("panic", "out of cheese"), ("error", "out of cheese"), ("sleep", "stalled"), ("leave", "the end of the job")]
+    {
         job.run(3, temporary().path(), way).failed(&["rank 1", cause]);
     }
+    // These are the launcher's words, and MPICH's names the process and not its rank.
+    job.run(3, temporary().path(), "kill").failed(&["signal 9"]);
 }
 
 #[test]

@@ -24,7 +24,8 @@ impl Dialect {
         let line = String::from_utf8_lossy(line);
         let lacking = |dialect: Self| {
             let cells = dialect.rough_cells(&line);
-            (dialect, wanted.required().filter(|name| !cells.iter().any(|cell| is_named(cell, name))).count())
+            let has = |name: &str| cells.iter().any(|cell| is_named(dialect.bare(cell), name));
+            (dialect, wanted.required().filter(|name| !has(name)).count())
         };
         // Tabs go with quoting only where the header itself is quoted.
         let all = [Self::Tabs, Self::Quoted(b','), Self::Quoted(b';'), Self::Quoted(b'\t')].map(lacking);
@@ -33,28 +34,29 @@ impl Dialect {
 
     /// Whether `line`, taken alone, has the cells that `header` has, and is not just prose with as many commas.
     pub(super) fn could_be_row(self, line: &[u8], header: &[u8]) -> bool {
-        let mark = if let Self::Quoted(mark) = self { mark } else { b'\t' };
-        let unspaced_cells = line.split(|&byte| byte == mark).filter(|cell| !cell.starts_with(b" ")).count();
         let [line, header] = [line, header].map(String::from_utf8_lossy);
         let [cells, names] = [&line, &header].map(|line| self.rough_cells(line));
-        let filled = |cells: &[&str]| cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-        let is_as_wide = cells.len() >= names.len() && 2 * filled(&cells) > filled(&names);
-        let is_prose = unspaced_cells < names.len() && !cells.into_iter().any(is_like_a_clip);
-        self != Self::JsonLines && is_as_wide && !is_prose
+        let filled = |cells: &[&str]| cells.iter().filter(|cell| !self.bare(cell).is_empty()).count();
+        let is_as_wide = |cells: &[&str]| cells.len() >= names.len() && 2 * filled(cells) > filled(&names);
+        // Prose has a space after each comma.
+        let unspaced: Vec<&str> = cells.iter().copied().filter(|cell| !cell.starts_with(' ')).collect();
+        let has_a_clip = cells.iter().any(|cell| is_like_a_clip(self.bare(cell)));
+        self != Self::JsonLines && is_as_wide(if has_a_clip { &cells } else { &unspaced })
     }
 
     /// Cut at every separator, inside quotes too.
     fn rough_cells(self, line: &str) -> Vec<&str> {
-        match self {
-            Self::Quoted(mark) => line.split(char::from(mark)).map(|cell| cell.trim().trim_matches('"')).collect(),
-            _ => line.split('\t').collect(),
-        }
+        line.split(if let Self::Quoted(mark) = self { char::from(mark) } else { '\t' }).collect()
+    }
+
+    fn bare(self, cell: &str) -> &str {
+        if self == Self::Tabs { cell.trim() } else { cell.trim().trim_matches('"') }
     }
 }
 
 /// It ends in an extension, or in one and an offset.
 fn is_like_a_clip(cell: &str) -> bool {
-    let path = cell.trim().trim_end_matches(|mark: char| mark.is_ascii_digit() || mark == ':');
+    let path = cell.trim_end_matches(|mark: char| mark.is_ascii_digit() || mark == ':');
     let is_extension = |end: &str| (2..=4).contains(&end.len()) && end.bytes().all(|byte| byte.is_ascii_alphabetic());
     path.rsplit_once('.').is_some_and(|(_, end)| is_extension(end))
 }
