@@ -64,6 +64,7 @@ def test_values_cross_both_ways(layout):
         assert_same(found | {"others": None}, values | {"others": None})
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch loads anything by default")
 def test_torch_reads_plain_values_with_its_defaults():
     state = {"model": torch.nn.Linear(2, 2).state_dict(), "conjugate": torch.tensor([1j]).conj(), "step": (1, {2})}
     serialization.save(state, "state.pt")

@@ -10,7 +10,9 @@ import torch
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
-ZIP_ONLY_DTYPES = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2]
+ZIP_ONLY_DTYPES = []
+if torch.__version__ >= "2.3":  # the package's tests also run on 2.1, which cannot save these
+    ZIP_ONLY_DTYPES = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2]
 
 Span = collections.namedtuple("Span", "start end")
 
