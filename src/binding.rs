@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 pub use crate::interrupt::interruptible;
 use crate::speech::SpeechLoader;
 use crate::store::{Record, RecordStore, Schema};
-use crate::tensor::{DType, Tensor, TensorRef};
+use crate::tensor::{DType, Strided, Tensor, TensorRef};
 
 /// An [`Error::Invalid`].
 pub fn invalid(cause: impl Display) -> Error {
@@ -38,6 +38,16 @@ pub fn detached(rank: usize, size: usize, cause: &str) -> Result<Group> {
 /// A tensor over memory that `owner` keeps alive.
 pub fn tensor_over(dtype: DType, shape: Vec<usize>, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Tensor> {
     Tensor::from_shared(dtype, shape, Bytes::from_owner(owner))
+}
+
+/// A copy in C order of a view that starts where `source` does. Its `strides` count elements.
+pub fn compact_copy(dtype: DType, shape: Vec<usize>, strides: &[usize], source: &[u8]) -> Result<Tensor> {
+    match Strided::new(dtype, &shape, strides) {
+        Some(view) if strides.len() == shape.len() && view.span() <= source.len() => {
+            Tensor::build(dtype, shape, |out| view.copy(out, source))
+        }
+        _ => Err(Error::invalid(format!("sizes {shape:?} and strides {strides:?} do not fit their memory"))),
+    }
 }
 
 /// Gives every rank `root`'s bytes, or its failure to make them.

@@ -4,10 +4,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
-use rankwise::{DType, Tensor, TensorMut};
+use rankwise::{DType, Tensor, TensorMut, binding};
 
 use crate::call::{invalid, raise};
 use crate::dlpack;
+
+/// The core transposes what fits a CPU's cache faster than torch, which is better with more.
+const MOST_TRANSPOSED_BYTES: usize = 256 << 10;
 
 /// Imported when a tensor first crosses, so that the command need not wait for it.
 pub(crate) struct Torch {
@@ -66,17 +69,14 @@ pub(crate) struct Memory {
 impl Memory {
     /// `tensor`'s own, which has to be compact.
     pub(crate) fn of(tensor: &Bound<PyAny>) -> PyResult<Self> {
-        if !Self::is_compact(tensor)? {
+        if !(holds_its_values(tensor)? && is_contiguous(tensor)?) {
             return Err(invalid("the tensor is not compact"));
         }
         Self::unchecked(tensor)
     }
 
-    /// `tensor`'s own where that is compact and on the host, and otherwise a copy's.
-    pub(crate) fn on_host(tensor: &Bound<PyAny>) -> PyResult<Self> {
-        if Self::is_compact(tensor)? && is(tensor.getattr(intern!(tensor.py(), "is_cpu")))? {
-            return Self::unchecked(tensor);
-        }
+    /// A compact copy's, on the host.
+    fn of_copy(tensor: &Bound<PyAny>) -> PyResult<Self> {
         let py = tensor.py();
         let steps = [
             intern!(py, "detach"),
@@ -86,18 +86,6 @@ impl Memory {
             intern!(py, "contiguous"),
         ];
         Self::unchecked(&steps.into_iter().try_fold(tensor.clone(), |tensor, step| tensor.call_method0(step))?)
-    }
-
-    fn is_compact(tensor: &Bound<PyAny>) -> PyResult<bool> {
-        let (py, torch) = (tensor.py(), Torch::get(tensor.py())?);
-        if !tensor.is_instance(torch.tensor_class.bind(py))? {
-            return Err(invalid(format!("expected a torch.Tensor, found {}", tensor.get_type().name()?)));
-        }
-        if !tensor.getattr(intern!(py, "layout"))?.is(torch.module.bind(py).getattr(intern!(py, "strided"))?) {
-            return Err(invalid("only dense tensors can be used"));
-        }
-        let asks = |name| is(tensor.call_method0(name));
-        Ok(asks(intern!(py, "is_contiguous"))? && !asks(intern!(py, "is_conj"))? && !asks(intern!(py, "is_neg"))?)
     }
 
     fn unchecked(tensor: &Bound<PyAny>) -> PyResult<Self> {
@@ -112,7 +100,7 @@ impl Memory {
     }
 
     fn len(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
+        self.shape.iter().fold(self.dtype.size(), |len, &size| len.saturating_mul(size))
     }
 
     fn bytes(&self) -> *mut [u8] {
@@ -123,6 +111,22 @@ impl Memory {
 
 fn is(answer: PyResult<Bound<PyAny>>) -> PyResult<bool> {
     answer?.is_truthy()
+}
+
+/// False for a lazy conjugate or negation, and an error for what is no dense tensor.
+fn holds_its_values(tensor: &Bound<PyAny>) -> PyResult<bool> {
+    let (py, torch) = (tensor.py(), Torch::get(tensor.py())?);
+    if !tensor.is_instance(torch.tensor_class.bind(py))? {
+        return Err(invalid(format!("expected a torch.Tensor, found {}", tensor.get_type().name()?)));
+    }
+    if !tensor.getattr(intern!(py, "layout"))?.is(torch.module.bind(py).getattr(intern!(py, "strided"))?) {
+        return Err(invalid("only dense tensors can be used"));
+    }
+    Ok(!is(tensor.call_method0(intern!(py, "is_conj")))? && !is(tensor.call_method0(intern!(py, "is_neg")))?)
+}
+
+fn is_contiguous(tensor: &Bound<PyAny>) -> PyResult<bool> {
+    is(tensor.call_method0(intern!(tensor.py(), "is_contiguous")))
 }
 
 /// Memory on the host.
@@ -137,8 +141,21 @@ impl AsRef<[u8]> for Shared {
 
 /// For the length of one call: Python may change the tensor after that.
 pub(crate) fn from_torch(tensor: &Bound<PyAny>) -> PyResult<Tensor> {
-    let memory = Memory::on_host(tensor)?;
-    rankwise::binding::tensor_over(memory.dtype, memory.shape.clone(), Shared(memory)).map_err(raise)
+    let share = |memory: Memory| binding::tensor_over(memory.dtype, memory.shape.clone(), Shared(memory));
+    let py = tensor.py();
+    if holds_its_values(tensor)? && is(tensor.getattr(intern!(py, "is_cpu")))? {
+        let own = Memory::unchecked(tensor)?;
+        if is_contiguous(tensor)? {
+            return share(own).map_err(raise);
+        }
+        let strides: Vec<usize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
+        // Only then are the view's bytes those that a compact tensor would have in its place.
+        let last: usize = own.shape.iter().zip(&strides).map(|(size, stride)| size.saturating_sub(1) * stride).sum();
+        if own.len() == (last + 1) * own.dtype.size() && own.len() <= MOST_TRANSPOSED_BYTES {
+            return binding::compact_copy(own.dtype, own.shape.clone(), &strides, Shared(own).as_ref()).map_err(raise);
+        }
+    }
+    share(Memory::of_copy(tensor)?).map_err(raise)
 }
 
 /// A compact tensor on the host, for the core to write to.

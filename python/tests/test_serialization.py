@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import importlib.util
 import io
+import itertools
 import pickle
 import sys
 import zipfile
@@ -71,12 +72,18 @@ def test_torch_reads_plain_values_with_its_defaults():
     assert_same(torch.load("state.pt", weights_only=True), state)
 
 
-def test_interleaved_tensors_of_any_width_load():
+def test_strided_tensors_of_any_width_load_and_save():
     kinds = torch.uint8, torch.int16, torch.float32, torch.int64
     views = [torch.arange(37 * width).to(kind).view(37, width).T for kind in kinds for width in (2, 3, 4, 8, 9)]
     views += [torch.tensor([[5], [6]], dtype=kind).expand(2, 7) for kind in kinds]
-    torch.save(views, "views.pt")
-    assert_same(serialization.load("views.pt"), views)
+    block = torch.arange(120.0).view(2, 3, 4, 5)
+    views += [block.permute(order) for order in itertools.permutations(range(4))]
+    views += [block[1].mT, block[..., 1:].mT, block.as_strided((3, 3), (2, 2), 7), torch.rand(300, 300).T]
+    views += [(block > 9).mT, (block * 1j).mT, (block * 1j).conj().mT, block[:0].mT]
+    torch.save(views[:-2], "theirs.pt")
+    assert_same(serialization.load("theirs.pt"), views[:-2])
+    serialization.save(views, "ours.pt")
+    assert_same(torch.load("ours.pt"), views)
 
 
 def test_objects_of_one_class_keep_their_own_fields():

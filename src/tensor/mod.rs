@@ -5,6 +5,7 @@ mod buffer;
 mod collate;
 mod dtype;
 mod lent;
+mod strided;
 mod value;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub use self::collate::{collate, length_to_mask};
 pub(crate) use self::collate::{pad_and_stack, stack};
 pub use self::dtype::{DType, Element};
 pub use self::lent::TensorMut;
+pub(crate) use self::strided::Strided;
 pub use self::value::{Construction, Object, Value};
 use crate::error::{Error, Result};
 

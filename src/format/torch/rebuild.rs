@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::STORAGE_CLASSES;
 use crate::format::pickle::{Graph, Id, Instance, Node, Tensors};
 use crate::format::{Parsed, malformed};
-use crate::tensor::{DType, Tensor, byte_len};
+use crate::tensor::{DType, Strided, Tensor, byte_len};
 
 /// Views may be copied out to this many bytes, and [`EXPANSION`] more for each byte of the file. A stride of 0 lets a
 /// tiny file describe any size.
@@ -131,68 +131,19 @@ fn compact(
     if len == 0 {
         return Ok(Tensor::build(dtype, shape, |_| {})?);
     }
-    let last = shape
-        .iter()
-        .zip(strides)
-        .try_fold(offset, |last, (size, stride)| last.checked_add((size - 1).checked_mul(*stride)?));
-    if last.is_none_or(|last| last >= storage.len() / dtype.size()) {
+    let view = Strided::new(dtype, &shape, strides);
+    let start = offset.saturating_mul(dtype.size());
+    let Some(view) = view.filter(|view| start.saturating_add(view.span()) <= storage.len()) else {
         return malformed(format!("a tensor of shape {shape:?} reaches past its storage of {} bytes", storage.len()));
-    }
-    // The trailing dimensions that lie in order make one run of bytes.
-    let mut axes: Vec<_> = shape
-        .iter()
-        .zip(strides)
-        .filter(|(size, _)| **size > 1)
-        .map(|(size, stride)| (*size, stride * dtype.size()))
-        .collect();
-    let mut run = dtype.size();
-    while let Some((size, _)) = axes.pop_if(|(_, stride)| *stride == run) {
-        run *= size;
-    }
-    let source = storage.slice(offset * dtype.size()..);
+    };
+    let source = storage.slice(start..);
     // A small view must not keep its whole storage alive.
-    if axes.is_empty() && len >= storage.len() / 2 && source.as_ptr().addr().is_multiple_of(dtype.size()) {
+    if view.is_compact() && len >= storage.len() / 2 && source.as_ptr().addr().is_multiple_of(dtype.size()) {
         return Ok(Tensor::from_shared(dtype, shape, source.slice(..len))?);
     }
     let Some(left) = budget.checked_sub(len) else {
         return malformed("its tensors are views far larger than the file, beyond the limit");
     };
     *budget = left;
-    Ok(Tensor::build(dtype, shape, |out| gather(out, &source, &axes, run))?)
-}
-
-/// Copies runs of `run` bytes, at the places that `axes` (size, stride in bytes) give.
-fn gather(out: &mut [u8], source: &[u8], axes: &[(usize, usize)], run: usize) {
-    #[inline(always)]
-    fn every<const N: usize>(out: &mut [u8], source: &[u8], stride: usize) {
-        let Some((last, others)) = out.as_chunks_mut::<N>().0.split_last_mut() else { return };
-        last.copy_from_slice(&source[others.len() * stride..][..N]);
-        match stride {
-            0 => others.fill(*last),
-            _ => {
-                others.iter_mut().zip(source.chunks_exact(stride)).for_each(|(slot, at)| slot.copy_from_slice(&at[..N]))
-            }
-        }
-    }
-    // Channels and codebooks are often stored interleaved, and a constant stride becomes SIMD.
-    fn elements<const N: usize>(out: &mut [u8], source: &[u8], stride: usize) {
-        match stride / N {
-            2 => every::<N>(out, source, 2 * N),
-            4 => every::<N>(out, source, 4 * N),
-            8 => every::<N>(out, source, 8 * N),
-            _ => every::<N>(out, source, stride),
-        }
-    }
-    match (axes, run) {
-        ([], _) => out.copy_from_slice(&source[..run]),
-        (&[(_, stride)], 2) if stride % 2 == 0 => elements::<2>(out, source, stride),
-        (&[(_, stride)], 4) if stride % 4 == 0 => elements::<4>(out, source, stride),
-        (&[(_, stride)], 8) if stride % 8 == 0 => elements::<8>(out, source, stride),
-        (&[(size, stride), ref inner @ ..], _) => {
-            let len = out.len() / size;
-            for (index, part) in out.chunks_exact_mut(len).enumerate() {
-                gather(part, &source[index * stride..], inner, run);
-            }
-        }
-    }
+    Ok(Tensor::build(dtype, shape, |out| view.copy(out, &source))?)
 }
