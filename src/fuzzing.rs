@@ -32,11 +32,13 @@ fn stored(name: &str) -> Vec<u8> {
 
 /// The pickle goes into a sound archive, so that no checksum stands in the way. What is read must survive a round trip.
 fn pickle(bytes: &[u8], _: &Path) {
-    let mut archive = ZipWriter::new(Vec::new());
+    let mut file = Vec::new();
+    let mut archive = ZipWriter::new(&mut file);
     for (name, content) in [("a/data.pkl", bytes), ("a/data/0", &[1; 96]), ("a/data/1", &[0; 5056])] {
         archive.add(name, content, crc32fast::hash(content)).unwrap();
     }
-    let Ok(value) = torch::decode(archive.finish().unwrap().into()) else { return };
+    archive.finish().unwrap();
+    let Ok(value) = torch::decode(file.into()) else { return };
     if let Some(encoded) = torch::encode(&value).ok().filter(|encoded| encoded.len_bound() < 1 << 20) {
         let mut again = Vec::new();
         encoded.write_to(&mut again).unwrap();

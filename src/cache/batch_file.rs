@@ -1,7 +1,7 @@
 //! One step's file: a zip whose entries `0`, `1`, … are each a tuple saved by `torch.save`.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -96,8 +96,8 @@ impl EncodedItem {
     pub(crate) fn new(values: Vec<Value>) -> Result<Self> {
         let encoded = torch::encode(&Value::Tuple(values))?;
         let mut buffer = Buffer::for_overwrite(encoded.len_bound())?;
-        let len = encoded.write_into(&mut buffer)?;
-        Ok(Self { crc: crc32fast::hash(&buffer[..len]), bytes: buffer.freeze().slice(..len) })
+        let (len, crc) = encoded.write_into(&mut buffer)?;
+        Ok(Self { crc, bytes: buffer.freeze().slice(..len) })
     }
 }
 
@@ -115,12 +115,13 @@ impl BatchFileWriter {
     }
 
     pub(crate) fn add(&mut self, item: &EncodedItem) -> Result<()> {
-        self.add_all([(&item.bytes[..], item.crc)])
+        self.add_all(&[(&item.bytes, item.crc)])
     }
 
     /// Each is an item's bytes and their checksum.
-    pub(super) fn add_all<'a>(&mut self, items: impl IntoIterator<Item = (&'a [u8], u32)>) -> Result<()> {
-        let named = (self.archive.count()..).zip(items).map(|(place, (bytes, crc))| (place.to_string(), bytes, crc));
+    pub(super) fn add_all(&mut self, items: &[(&[u8], u32)]) -> Result<()> {
+        self.file.expect_write(self.archive.offset(), items.iter().map(|(bytes, _)| bytes.len() as u64).sum());
+        let named = (self.archive.count()..).zip(items).map(|(place, &(bytes, crc))| (place.to_string(), bytes, crc));
         self.archive.add_all(named).at("write", self.file.path())
     }
 
@@ -129,8 +130,7 @@ impl BatchFileWriter {
         if self.archive.count() == 0 {
             return Err(Error::invalid("a batch needs at least one item on some rank"));
         }
-        let len = self.archive.finish().and_then(|mut out| out.flush().and_then(|()| out.stream_position()));
-        let len = len.at("write", self.file.path())?;
+        let (len, _) = self.archive.finish().at("write", self.file.path())?;
         self.file.commit().map(|()| len)
     }
 }

@@ -118,9 +118,9 @@ fn pack(columns: &[Column]) -> Result<Bytes> {
     let mut end = 8;
     for item in &items {
         let (head, body) = packed[end..].split_at_mut(12);
-        let len = item.write_into(body)?;
+        let (len, crc) = item.write_into(body)?;
         head[..8].copy_from_slice(&(len as u64).to_le_bytes());
-        head[8..].copy_from_slice(&crc32fast::hash(&body[..len]).to_le_bytes());
+        head[8..].copy_from_slice(&crc.to_le_bytes());
         end += 12 + len;
     }
     Ok(packed.freeze().slice(..end))
@@ -136,5 +136,5 @@ fn unpack(packed: &[u8], rank: usize, columns: usize, file: &mut BatchFileWriter
     while let (Ok(len), Ok(crc)) = (packed.read::<u64>(), packed.read()) {
         items.push((packed.take(len).map_err(Error::invalid)?, crc));
     }
-    file.add_all(items)
+    file.add_all(&items)
 }

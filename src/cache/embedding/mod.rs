@@ -152,7 +152,7 @@ impl EmbeddingCache {
         let save = |path: &Path| {
             std::fs::create_dir_all(&self.folder).at("create", &self.folder)?;
             let (encoded, file) = (torch::encode(&Value::Tensor(embedding.clone()))?, AtomicFile::create(path)?);
-            encoded.write_to(std::io::BufWriter::new(file.file())).at("write", path).and_then(|()| file.commit())
+            encoded.write_to(std::io::BufWriter::new(file.file())).at("write", path).and_then(|_| file.commit())
         };
         let saved = save(&self.folder.join(hex(&name)));
         // Not in `batch`, which a caller that only inserts would never empty.

@@ -27,13 +27,13 @@ impl Encoded {
             + self.tensors.iter().map(|tensor| tensor.as_bytes().len() + PER_ENTRY).sum::<usize>()
     }
 
-    /// Returns how much of `buffer` it took.
-    pub(crate) fn write_into(&self, buffer: &mut [u8]) -> Result<usize> {
-        let mut cursor = io::Cursor::new(buffer);
-        self.write_to(&mut cursor).map_err(Error::invalid).map(|()| cursor.position() as usize)
+    /// Returns how much of `buffer` it took, and the checksum of that.
+    pub(crate) fn write_into(&self, buffer: &mut [u8]) -> Result<(usize, u32)> {
+        self.write_to(buffer).map_err(Error::invalid).map(|(len, crc)| (len as usize, crc))
     }
 
-    pub(crate) fn write_to(&self, out: impl Write) -> io::Result<()> {
+    /// Returns the archive's length and checksum.
+    pub(crate) fn write_to(&self, out: impl Write) -> io::Result<(u64, u32)> {
         let mut archive = ZipWriter::new(out);
         let mut add = |name: &str, content: &[u8]| archive.add(name, content, crc32fast::hash(content));
         add("archive/data.pkl", &self.pickle)?;
@@ -42,7 +42,7 @@ impl Encoded {
             add(&format!("archive/data/{key}"), tensor.as_bytes())?;
         }
         add("archive/version", b"3\n")?;
-        archive.finish()?.flush()
+        archive.finish()
     }
 }
 

@@ -3,6 +3,8 @@
 use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 
+use crc32fast::Hasher;
+
 use super::*;
 
 /// What torch aligns data to, so that tensors can be used in place.
@@ -11,6 +13,8 @@ const ALIGNMENT: u64 = 64;
 const EXTRA_PADDING: u16 = u16::from_le_bytes(*b"FB");
 /// 1 January 1980, the format's first day.
 const DATE: u16 = 0x21;
+/// Below this, reading bytes again is quicker than extending a checksum by theirs.
+const COMBINED_FROM: usize = 16 << 10;
 const OVERFLOWED: u64 = u32::MAX as u64;
 
 macro_rules! put {
@@ -23,11 +27,19 @@ pub(crate) struct ZipWriter<W> {
     count: u64,
     headers: Vec<u8>,
     directory: Vec<u8>,
+    /// Of all that is written, for an archive that becomes an entry of another.
+    crc: Hasher,
 }
 
 impl<W: Write> ZipWriter<W> {
     pub(crate) fn new(out: W) -> Self {
-        Self { out, offset: 0, count: 0, headers: Vec::with_capacity(128), directory: Vec::with_capacity(512) }
+        let (headers, directory) = (Vec::with_capacity(128), Vec::with_capacity(512));
+        Self { out, offset: 0, count: 0, headers, directory, crc: Hasher::new() }
+    }
+
+    /// The bytes written so far.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -46,7 +58,13 @@ impl<W: Write> ZipWriter<W> {
     ) -> io::Result<()> {
         self.headers.clear();
         let mut declare = |(name, content, crc): (_, &'a [u8], _)| {
-            (self.declare(AsRef::as_ref(&name), content.len() as u64, crc), content)
+            let header = self.declare(AsRef::as_ref(&name), content.len() as u64, crc);
+            self.crc.update(&self.headers[header.clone()]);
+            match content.len() {
+                ..COMBINED_FROM => self.crc.update(content),
+                len => self.crc.combine(&Hasher::new_with_initial_len(crc, len as u64)),
+            }
+            (header, content)
         };
         let entries: Vec<_> = entries.into_iter().map(&mut declare).collect();
         let parts = entries.into_iter().flat_map(|(header, content)| [&self.headers[header], content]);
@@ -88,7 +106,8 @@ impl<W: Write> ZipWriter<W> {
         start..header.len()
     }
 
-    pub(crate) fn finish(mut self) -> io::Result<W> {
+    /// Returns the whole archive's length and checksum.
+    pub(crate) fn finish(mut self) -> io::Result<(u64, u32)> {
         let (len, end) = (self.directory.len() as u64, &mut self.directory);
         if self.count >= u64::from(u16::MAX) || len >= OVERFLOWED || self.offset >= OVERFLOWED {
             put!(end; END_64, 44u64, 45u16, 45u16, 0u32, 0u32, self.count, self.count, len, self.offset);
@@ -97,7 +116,9 @@ impl<W: Write> ZipWriter<W> {
         let count = self.count.min(u16::MAX.into()) as u16;
         put!(end; END, 0u16, 0u16, count, count, len.min(OVERFLOWED) as u32, self.offset.min(OVERFLOWED) as u32, 0u16);
         self.out.write_all(end)?;
-        Ok(self.out)
+        self.out.flush()?;
+        self.crc.update(end);
+        Ok((self.offset + end.len() as u64, self.crc.finalize()))
     }
 }
 
@@ -121,6 +142,17 @@ mod tests {
     use crate::format::OpenFile;
 
     #[test]
+    fn the_length_and_checksum_are_those_of_the_bytes() {
+        let mut bytes = Vec::new();
+        let mut writer = ZipWriter::new(&mut bytes);
+        for len in [0, 5, COMBINED_FROM - 1, COMBINED_FROM, 300_001] {
+            let content: Vec<_> = (0..len).map(|place| (place % 251) as u8).collect();
+            writer.add(&len.to_string(), &content, crc32fast::hash(&content)).unwrap();
+        }
+        assert_eq!(writer.finish().unwrap(), (bytes.len() as u64, crc32fast::hash(&bytes)));
+    }
+
+    #[test]
     fn entries_past_4_gib_and_past_65535_read_back() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         // A hole stands in for the first 4 GiB.
@@ -129,7 +161,7 @@ mod tests {
         for number in 0..70_000u32 {
             writer.add(&number.to_string(), &number.to_le_bytes(), crc32fast::hash(&number.to_le_bytes())).unwrap();
         }
-        writer.finish().unwrap().flush().unwrap();
+        writer.finish().unwrap();
         let archive = Archive::open(OpenFile::open(file.path()).unwrap()).unwrap();
         assert_eq!(archive.entries.len(), 70_000);
         for number in [0u32, 20, 69_999] {
