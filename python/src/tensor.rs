@@ -96,7 +96,12 @@ impl Memory {
             address: tensor.call_method0(intern!(py, "data_ptr"))?.extract()?,
             _owner: tensor.clone().unbind(),
         };
-        if memory.address == 0 && memory.len() > 0 { Err(invalid("the tensor has no data")) } else { Ok(memory) }
+        // A wrapper around other tensors, or a view of freed storage, counts its offset from address 0.
+        let offset: usize = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
+        if memory.len() > 0 && memory.address <= offset.saturating_mul(memory.dtype.size()) {
+            return Err(invalid(format!("this {} has no data of its own", tensor.get_type().name()?)));
+        }
+        Ok(memory)
     }
 
     fn len(&self) -> usize {
@@ -141,21 +146,30 @@ impl AsRef<[u8]> for Shared {
 
 /// For the length of one call: Python may change the tensor after that.
 pub(crate) fn from_torch(tensor: &Bound<PyAny>) -> PyResult<Tensor> {
-    let share = |memory: Memory| binding::tensor_over(memory.dtype, memory.shape.clone(), Shared(memory));
-    let py = tensor.py();
-    if holds_its_values(tensor)? && is(tensor.getattr(intern!(py, "is_cpu")))? {
-        let own = Memory::unchecked(tensor)?;
-        if is_contiguous(tensor)? {
-            return share(own).map_err(raise);
-        }
-        let strides: Vec<usize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
-        // Only then are the view's bytes those that a compact tensor would have in its place.
-        let last: usize = own.shape.iter().zip(&strides).map(|(size, stride)| size.saturating_sub(1) * stride).sum();
-        if own.len() == (last + 1) * own.dtype.size() && own.len() <= MOST_TRANSPOSED_BYTES {
-            return binding::compact_copy(own.dtype, own.shape.clone(), &strides, Shared(own).as_ref()).map_err(raise);
-        }
+    let is_readable = holds_its_values(tensor)? && is(tensor.getattr(intern!(tensor.py(), "is_cpu")))?;
+    let memory = if is_readable && is_contiguous(tensor)? {
+        Memory::unchecked(tensor)?
+    } else if is_readable && let Some(copy) = transposed(tensor)? {
+        return Ok(copy);
+    } else {
+        Memory::of_copy(tensor)?
+    };
+    binding::tensor_over(memory.dtype, memory.shape.clone(), Shared(memory)).map_err(raise)
+}
+
+/// A compact copy of a small view on the host that leaves no gaps, as a transposed one does.
+fn transposed(view: &Bound<PyAny>) -> PyResult<Option<Tensor>> {
+    let py = view.py();
+    // A subclass may keep its values elsewhere.
+    if !view.get_type().is(&Torch::get(py)?.tensor_class) {
+        return Ok(None);
     }
-    share(Memory::of_copy(tensor)?).map_err(raise)
+    let (own, strides) = (Memory::unchecked(view)?, view.call_method0(intern!(py, "stride"))?.extract::<Vec<usize>>()?);
+    let last: usize = own.shape.iter().zip(&strides).map(|(size, stride)| size.saturating_sub(1) * stride).sum();
+    if own.len() > MOST_TRANSPOSED_BYTES || own.len() != (last + 1) * own.dtype.size() {
+        return Ok(None);
+    }
+    binding::compact_copy(own.dtype, own.shape.clone(), &strides, Shared(own).as_ref()).map(Some).map_err(raise)
 }
 
 /// A compact tensor on the host, for the core to write to.

@@ -83,7 +83,20 @@ def test_strided_tensors_of_any_width_load_and_save():
     torch.save(views[:-2], "theirs.pt")
     assert_same(serialization.load("theirs.pt"), views[:-2])
     serialization.save(views, "ours.pt")
-    assert_same(torch.load("ours.pt"), views)
+    assert_same(torch.load("ours.pt", weights_only=True), views)
+
+
+def test_a_tensor_with_no_data_of_its_own_is_copied_by_torch_or_refused():
+    from torch.distributed._functional_collectives import AsyncCollectiveTensor
+
+    plain = torch.arange(24.0).view(2, 3, 4)
+    serialization.save(AsyncCollectiveTensor(plain[1].T), "wrapped.pt")
+    assert_same(serialization.load("wrapped.pt"), plain[1].T)
+    views = [AsyncCollectiveTensor(plain[1]), plain[1], plain[1].T]
+    plain.untyped_storage().resize_(0)
+    for view in views:
+        with pytest.raises(errors.InvalidArgumentError, match="no data of its own"):
+            serialization.save(view, "refused.pt")
 
 
 def test_objects_of_one_class_keep_their_own_fields():
