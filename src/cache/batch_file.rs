@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crate::error::{Error, IoContext, Result};
 use crate::format::atomic::AtomicFile;
 use crate::format::zip::{Archive, Entry, ZipWriter};
-use crate::format::{OpenFile, Parsed, Source, malformed, torch};
+use crate::format::{OpenFile, Parsed, Source, expect_write, malformed, torch};
 use crate::tensor::{Buffer, Value};
 
 pub(crate) const DEFAULT_RETRY: Duration = Duration::from_secs(10);
@@ -120,7 +120,7 @@ impl BatchFileWriter {
 
     /// Each is an item's bytes and their checksum.
     pub(super) fn add_all(&mut self, items: &[(&[u8], u32)]) -> Result<()> {
-        self.file.expect_write(self.archive.offset(), items.iter().map(|(bytes, _)| bytes.len() as u64).sum());
+        expect_write(self.file.file(), self.archive.offset(), items.iter().map(|(bytes, _)| bytes.len() as u64).sum());
         let named = (self.archive.count()..).zip(items).map(|(place, &(bytes, crc))| (place.to_string(), bytes, crc));
         self.archive.add_all(named).at("write", self.file.path())
     }

@@ -42,17 +42,6 @@ impl AtomicFile {
         self.file.write_all(bytes).at("write", &self.path)
     }
 
-    /// Says that `len` bytes are about to be written at `offset`. On ext4, which otherwise reserves each block by
-    /// itself, allocating them at once saves a third of the write. Elsewhere that can cost a round trip or a zeroing.
-    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub(crate) fn expect_write(&self, offset: u64, len: u64) {
-        #[cfg(target_os = "linux")]
-        if len >= 512 << 10 && rustix::fs::fstatfs(&self.file).is_ok_and(|system| system.f_type == 0xEF53) {
-            // Only a hint: a full disk fails the write too.
-            let _ = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::KEEP_SIZE, offset, len);
-        }
-    }
-
     /// Gives the file its name. It outlives a killed process, but needs [`sync`] to outlive a power cut.
     pub(crate) fn commit(mut self) -> Result<()> {
         flush(&self.file).at("write", &self.path)?;

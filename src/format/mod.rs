@@ -1,5 +1,6 @@
 //! File formats: `torch.save`, the zip archives and pickles inside it, and files that appear whole or not at all.
 
+mod allocate;
 pub(crate) mod atomic;
 mod cursor;
 mod lock;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::Digest;
 
+pub(crate) use self::allocate::expect_write;
 pub(crate) use self::cursor::Cursor;
 pub(crate) use self::lock::FileLock;
 pub(crate) use self::source::{OpenFile, OpenFiles, Source};

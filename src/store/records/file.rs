@@ -12,6 +12,7 @@ use bytes::Bytes;
 use super::Schema;
 use super::side_file::{SideFile, side_path};
 use crate::error::{Error, IoContext, Result};
+use crate::format::expect_write;
 use crate::tensor::Buffer;
 
 /// Tells a file from a later one under its name.
@@ -124,6 +125,7 @@ impl RecordFile {
             false => Err(Error::file(&self.path, "something else writes to it; give each rank a file of its own")),
         };
         is_ours(Ok(self.linked_len()?), end)?;
+        expect_write(&file, end, self.record_bytes);
         if let Err(cause) = write_all(&file, parts) {
             // A part of a record would misplace every later one.
             let _ = file.set_len(end);
