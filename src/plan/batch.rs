@@ -3,13 +3,11 @@
 use std::cmp::Reverse;
 use std::iter::Fuse;
 
-use serde::Serialize;
-
 use super::RowRef;
 use super::mix::Rows;
 
 /// How many rows one rank's batch holds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Batching {
     Fixed(usize),
     /// As many as fit the budget at their bucket's width. Widths go up in eights, as upstream's do.

@@ -4,15 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::order::{Order, Shuffle};
 use super::{Lengths, RowRef};
 
 /// Rows that are kept, with their lengths.
 pub(super) type Rows = Box<dyn Iterator<Item = (RowRef, u32)> + Send + Sync>;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Mixing {
     /// A row from each source in turn; short ones start again until the longest ends.
     RoundRobin,
@@ -22,11 +20,11 @@ pub(crate) enum Mixing {
     Quotas(Vec<Quota>),
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Quota {
-    pub(super) per_epoch: u64,
+    pub(crate) per_epoch: u64,
     /// Rows that the source keeps.
-    kept: u64,
+    pub(crate) kept: u64,
 }
 
 /// Shares out an epoch as long as all `kept` rows, in proportion to `weights`. `None` if no weighted source has rows.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::batch::Batches;
 pub(crate) use self::batch::Batching;
-pub(crate) use self::mix::{Mixing, quotas};
+pub(crate) use self::mix::{Mixing, Quota, quotas};
 use self::order::Shuffle;
 
 /// Part of every fingerprint. Raise it with any change to which rows a step holds.
@@ -41,7 +41,7 @@ pub(crate) trait Lengths: Send + Sync {
     fn expect(&self, _source: u32, _rows: &[u32]) {}
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Planner {
     pub(crate) seed: u64,
     /// `None` keeps the order, and 0 shuffles whole sources.

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::filter::{Limits, RowCounts, Verdict};
+use super::fingerprint;
 use super::index::{IndexFile, Record, Sources, open_indexes};
-use super::item::{self, Loaded};
+use super::item::Loaded;
 use super::recipe::{Mix, Recipe};
 use super::rows::Scratch;
 use crate::cache::Origin;
 use crate::comm::{Group, Status};
 use crate::error::{Error, Result};
 use crate::format::{digest, hex};
-use crate::plan::{self, Batching, Lengths, Mixing, Planner, RowRef, Steps, quotas};
+use crate::plan::{Batching, Lengths, Mixing, Planner, RowRef, Steps, quotas};
 use crate::tensor::{DType, Tensor};
 use crate::timing::{Clock, Stage};
 
@@ -89,7 +88,7 @@ impl Dataset {
         let kept: Vec<u64> = indexes.iter().map(count_kept).collect();
         let mixing = group.agree(TASK, mixing(recipe, &kept))?;
         let planner = Planner { seed: recipe.seed, shuffle_window: recipe.shuffle_window, mixing, batching };
-        let settings = json!([plan::VERSION, planner, limits]).to_string();
+        let settings = fingerprint::of_plan(&planner, &limits);
         let fingerprint =
             format!("{}-{}", hex(&digest(indexes.iter().map(IndexFile::digest))), hex(&digest([settings])));
 
@@ -104,9 +103,7 @@ impl Dataset {
     /// What a cache of these batches says about itself. Its fingerprint also covers the items' content.
     pub(super) fn origin(&self, batch_ranks: usize) -> Origin {
         let (reader, dtype) = (&self.sources.reader, self.dtype.to_string());
-        let audio = &reader.audio;
-        let features = json!([audio.fbanks_num_mel_bins, audio.fbanks_standardize_audio, audio.fbanks_waveform_scale]);
-        let content = json!([item::VERSION, reader.token_settings(), features, audio.channels, dtype]).to_string();
+        let content = fingerprint::of_items(&reader.token_settings, &reader.audio, self.dtype);
         Origin { fingerprint: format!("{}-{}", self.fingerprint, hex(&digest([content]))), batch_ranks, dtype }
     }
 

@@ -90,12 +90,11 @@ impl RowCounts {
     }
 }
 
-#[derive(Serialize)]
 pub(super) struct Limits {
-    least_samples: u64,
+    pub(super) least_samples: u64,
     pub(super) most_samples: u64,
-    most_text: u32,
-    most_units: u32,
+    pub(super) most_text: u32,
+    pub(super) most_units: u32,
 }
 
 impl Limits {

@@ -8,6 +8,7 @@ mod batch;
 mod dataset;
 mod fetch;
 mod filter;
+mod fingerprint;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod index;

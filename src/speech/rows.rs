@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::fingerprint;
 use super::item::Item;
 use super::manifest::{Cells, Columns};
-use super::recipe::{AudioRecipe, ColumnNames, Recipe, TextRecipe, UnitRecipe};
+use super::recipe::{AudioRecipe, Recipe, TextRecipe, UnitRecipe};
 use crate::audio::{AudioReader, Fbank, FbankOptions};
 use crate::comm::Progress;
 use crate::error::{Error, IoContext, Result};
@@ -45,8 +46,8 @@ pub(super) struct RowReader {
     pub(super) fbank: Fbank,
     pub(super) text: TextTokenizer,
     pub(super) units: Option<UnitTokenizer>,
-    /// Which cells are read, and the language of a row with none.
-    cells: (ColumnNames, Option<String>),
+    /// Everything but the manifest and the audio that a row's tokens and lengths depend on.
+    pub(super) token_settings: String,
 }
 
 type Checked<T> = Result<T, (Defect, Error)>;
@@ -66,17 +67,16 @@ impl RowReader {
             waveform_scale: audio.fbanks_waveform_scale,
             standardize: audio.fbanks_standardize_audio,
         })?;
-        let (units, cells) =
-            (unit_tokenizer(&recipe.unit_tokenization)?, (recipe.columns.clone(), recipe.default_lang.clone()));
-        Ok(Self { audio, fbank, text: text_tokenizer(&recipe.text_tokenization, progress)?, units, cells })
-    }
-
-    /// Everything but the manifest and the audio that a row's tokens and lengths depend on.
-    pub(super) fn token_settings(&self) -> serde_json::Value {
-        let units = self.units.as_ref().map(|units| &units.vocabulary);
-        let always = serde_json::json!([self.text.model_digest, self.text.vocabulary, units, self.audio.sample_rate]);
-        // Left out where they are the defaults, so that the fingerprints of stored caches hold.
-        if self.cells == Default::default() { always } else { serde_json::json!([always, self.cells]) }
+        let units = unit_tokenizer(&recipe.unit_tokenization)?;
+        let text = text_tokenizer(&recipe.text_tokenization, progress)?;
+        let token_settings = fingerprint::of_rows(
+            &text,
+            units.as_ref().map(|units| &units.vocabulary),
+            audio.sample_rate,
+            &recipe.columns,
+            recipe.default_lang.as_deref(),
+        );
+        Ok(Self { audio, fbank, text, units, token_settings })
     }
 
     /// Each sequence is eos, language, tokens, eos.

@@ -42,7 +42,7 @@ impl Sources {
         let open = |listed| progress.advance(0).and(Manifest::open(listed, wanted, &index_dir, progress));
         let manifests: Vec<Manifest> = listed.into_iter().map(open).collect::<Result<_>>()?;
         // The name stands for every input but the manifest's content, so recipes never undo each other's indexes.
-        let settings = format!("{} {}", file::VERSION, reader.token_settings());
+        let settings = format!("{} {}", file::VERSION, reader.token_settings);
         let index_path = |manifest: &Manifest| {
             let paths = [&manifest.path, &reader.audio.audio_root_dir].map(|path| path.as_os_str().as_bytes());
             let stem: String =
@@ -76,7 +76,7 @@ impl Sources {
 
     /// Where a cache keeps its copy of an index. The name holds no path, since caches and recipes are moved.
     fn copy_path(&self, cache: &Path, source: usize) -> PathBuf {
-        cache.join(format!("index/{source}-{}.index", hex(&digest([self.reader.token_settings().to_string()]))))
+        cache.join(format!("index/{source}-{}.index", hex(&digest([&self.reader.token_settings]))))
     }
 
     /// With these a host that has neither the index nor the audio can replay `cache`.
@@ -134,7 +134,7 @@ pub(super) fn open_indexes(sources: &Arc<Sources>, group: &Group, threads: usize
     const TASK: &str = "opening the index";
     let sizes: Vec<u64> = sources.manifests.iter().map(|manifest| manifest.stamp.len).collect();
     group.expect_same("the manifests' sizes", format_args!("{sizes:?}"))?;
-    group.expect_same("the tokenizers", hex(&digest([sources.reader.token_settings().to_string()])))?;
+    group.expect_same("the tokenizers", hex(&digest([&sources.reader.token_settings])))?;
     let find = |share| {
         let sources = Arc::clone(sources);
         group.supervise(Status::new(TASK, 0), move |progress| sources.find_indexes(share, progress))
