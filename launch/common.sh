@@ -6,10 +6,6 @@ cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # shellcheck disable=SC2034 # for the scripts that source this
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-# What launch/demo and launch/train build with. The tests use dev, which they have built already.
-profile=${RANKWISE_PROFILE:-release}
-# shellcheck disable=SC2034
-built=$target/${profile/#dev/debug}
 environments=${XDG_CACHE_HOME:-$HOME/.cache}/rankwise/environments
 
 say() { printf '\n== %s\n' "$*" >&2; }
@@ -17,6 +13,13 @@ say() { printf '\n== %s\n' "$*" >&2; }
 die() {
     echo "error: $*" >&2
     exit 1
+}
+
+# use_profile DEFAULT: sets `profile`, and `built` to its folder. The tests ask for dev, which they have built already.
+# shellcheck disable=SC2034
+use_profile() {
+    profile=${RANKWISE_PROFILE:-$1}
+    built=$target/${profile/#dev/debug}
 }
 
 # Looks for what a Debian package gives, so that a cluster's own MPI or compiler counts.

@@ -87,8 +87,14 @@ impl Generator {
             }
         } else {
             // Here 32 bits would show their bias, so torch shuffles another way.
-            for place in 0..len {
-                order.swap(place, (self.next_u64() % (place as u64 + 1)) as usize);
+            // Each swap misses the processor's caches. With no drawing between them, many misses overlap.
+            let mut others = [0; 256];
+            for start in (0..len).step_by(others.len()) {
+                let places = start..len.min(start + others.len());
+                for (other, place) in others.iter_mut().zip(places.clone()) {
+                    *other = (self.next_u64() % (place as u64 + 1)) as usize;
+                }
+                places.zip(others).for_each(|(place, other)| order.swap(place, other));
             }
         }
         order
