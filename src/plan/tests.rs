@@ -90,20 +90,10 @@ proptest! {
     }
 
     #[test]
-    fn every_rank_count_slices_the_same_steps(
-        table in tables(), planner in planners(), batch_ranks in 1..9usize, ranks in 1..12usize,
-    ) {
-        let whole = plan(&planner, &table, 1, batch_ranks);
-        let slices = |rank| -> Vec<Vec<RowRef>> {
-            plan(&planner, &table, 1, batch_ranks).iter().map(|step| step[slice(step.len(), rank, ranks)].to_vec()).collect()
-        };
-        let by_rank: Vec<_> = (0..ranks).map(slices).collect();
-        prop_assert!(by_rank.iter().all(|steps| steps.len() == whole.len()));
-        for (number, step) in whole.iter().enumerate() {
-            let parts: Vec<_> = by_rank.iter().map(|steps| steps[number].clone()).collect();
-            prop_assert_eq!(&parts.concat(), step);
-            prop_assert!(!parts[0].is_empty() && parts.iter().all(|part| parts[0].len() - part.len() <= 1));
-        }
+    fn slices_tile_a_step_evenly(rows in 1..500usize, ranks in 1..70usize) {
+        let parts: Vec<_> = (0..ranks).map(|rank| slice(rows, rank, ranks)).collect();
+        prop_assert!(parts.iter().cloned().flatten().eq(0..rows));
+        prop_assert!(!parts[0].is_empty() && parts.iter().all(|part| parts[0].len() - part.len() <= 1));
     }
 
     #[test]

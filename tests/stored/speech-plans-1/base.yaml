@@ -1,0 +1,4 @@
+tokenizer: ../speech-1/spm.model
+langs: [fra, eng]
+num_units: 32
+unit_langs: [fra, eng]

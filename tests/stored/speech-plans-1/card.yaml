@@ -1,0 +1,2 @@
+base: base
+model_arch: base_v2
