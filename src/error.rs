@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 /// The result of a fallible rankwise call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How the error for a caught panic starts.
+pub(crate) const PANICKED: &str = "panicked: ";
+
 /// What went wrong, and where.
 ///
 /// An error can be serialised, which is how every rank gets the typed cause of one rank's failure.
@@ -186,7 +189,7 @@ impl Error {
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Self::other(format!("panicked: {}", text.unwrap_or("no message")))
+        Self::other(format!("{PANICKED}{}", text.unwrap_or("no message")))
     }
 
     pub(crate) fn is_not_found(&self) -> bool {

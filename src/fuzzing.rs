@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use crate::audio::{AudioReader, Channels};
 use crate::cache::BatchFile;
+use crate::error::PANICKED;
 use crate::format::torch;
 use crate::format::zip::ZipWriter;
 use crate::speech::LoaderState;
@@ -66,10 +67,15 @@ fn audio(bytes: &[u8], folder: &Path) {
     let cell = format!("clip{}", String::from_utf8_lossy(numbers).replace('/', ""));
     written(folder, "clip", clip);
     let mut reader = AudioReader::default();
-    if let Ok(samples) = reader.read(folder, &cell, 16_000, Channels::Mean, 2.0) {
+    if let Some(samples) = unless_refused(reader.read(folder, &cell, 16_000, Channels::Mean, 2.0)) {
         assert!(samples.len() <= 32_001);
     }
-    let _ = reader.measure(folder, &cell, 16_000);
+    unless_refused(reader.measure(folder, &cell, 16_000));
+}
+
+/// For code that turns a panic into an error, so that it costs a user one row. Here it must still fail.
+fn unless_refused<T>(outcome: crate::Result<T>) -> Option<T> {
+    outcome.inspect_err(|error| assert!(!error.to_string().contains(PANICKED), "{error}")).ok()
 }
 
 fn clips() -> Vec<Vec<u8>> {

@@ -11,7 +11,7 @@ use rankwise::train::{load_checkpoint, save_checkpoint};
 use rankwise::{Tensor, Value};
 
 use crate::checkpoints::state;
-use crate::support::{Corpus, Job, Outcome, files, launch, rankwise, rankwise_on, say_skipped, temporary};
+use crate::support::{Corpus, Job, Outcome, files, launch, rankwise, rankwise_on, temporary};
 
 const COMMAND: &str = env!("CARGO_BIN_EXE_rankwise");
 const WARM: [&str; 6] = ["warm", "recipe.yaml", "--cache", "out", "--epochs", "2"];
@@ -76,32 +76,39 @@ fn checkpoints_survive_30_kills() {
     survives_kills(30, temporary().path(), || job.bare_command());
 }
 
-#[test]
-#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
-fn a_full_or_read_only_disk_on_one_rank_is_one_error_and_a_rerun_mends_it() {
+/// Rank 1 of 3 runs the shell line `fault` before it warms.
+fn a_bad_disk_is_one_error_and_a_rerun_mends_it(fault: &str, cause: &str) {
     let corpus = Corpus::of(&[16]);
     corpus.write_recipe("fixed_batch_size: 2; batch_ranks: 2");
     rankwise(corpus.folder(), "warm recipe.yaml --cache unbroken --epochs 2").succeeded();
-    let read_only =
-        "exec unshare --map-root-user --mount sh -c 'mount --bind -o ro out out && exec \"$0\" \"$@\"' \"$0\" \"$@\"";
-    for (fault, cause) in [("trap '' XFSZ; ulimit -f 2", "File too large"), (read_only, "Read-only file system")] {
-        let _ = fs::remove_dir_all(corpus.path("out"));
-        fs::create_dir(corpus.path("out")).unwrap();
-        if Outcome::of(launch(1, corpus.folder(), "sh").args(["-c", fault, "true"])).code != Some(0) {
-            say_skipped("a read-only folder, since no mount namespace can be made");
-            continue;
-        }
-        let mut job = launch(3, corpus.folder(), "sh");
-        let script = format!("if [ $OMPI_COMM_WORLD_RANK = 1 ]; then {fault}; fi; exec \"$0\" \"$@\"");
-        // Shared memory is files too.
-        job.args(["-c", &script, COMMAND])
-            .args(WARM)
-            .env("OMPI_MCA_btl", "self,tcp")
-            .env("OMPI_MCA_btl_tcp_if_include", "lo");
-        let printed = Outcome::of(&mut job).failed(&["rank 1", cause]).stderr;
-        assert_eq!(printed.matches("rankwise: error").count(), 1, "{printed}");
-        rankwise(corpus.folder(), &WARM.join(" ")).succeeded();
-        assert!(files(&corpus.path("out")) == files(&corpus.path("unbroken")));
+    fs::create_dir(corpus.path("out")).unwrap();
+    let mut job = launch(3, corpus.folder(), "sh");
+    let script = format!("if [ $OMPI_COMM_WORLD_RANK = 1 ]; then {fault}; fi; exec \"$0\" \"$@\"");
+    // Shared memory is files too.
+    job.args(["-c", &script, COMMAND])
+        .args(WARM)
+        .env("OMPI_MCA_btl", "self,tcp")
+        .env("OMPI_MCA_btl_tcp_if_include", "lo");
+    let printed = Outcome::of(&mut job).failed(&["rank 1", cause]).stderr;
+    assert_eq!(printed.matches("rankwise: error").count(), 1, "{printed}");
+    rankwise(corpus.folder(), &WARM.join(" ")).succeeded();
+    assert!(files(&corpus.path("out")) == files(&corpus.path("unbroken")));
+}
+
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
+fn a_full_disk_on_one_rank_is_one_error_and_a_rerun_mends_it() {
+    a_bad_disk_is_one_error_and_a_rerun_mends_it("trap '' XFSZ; ulimit -f 2", "File too large");
+}
+
+#[cfg(feature = "mpi")]
+mod in_namespaces {
+    #[test]
+    #[ignore = "needs the right to make namespaces"]
+    fn a_read_only_disk_on_one_rank_is_one_error_and_a_rerun_mends_it() {
+        let fault =
+            r#"exec unshare --map-root-user --mount sh -c 'mount --bind -o ro out out && exec "$0" "$@"' "$0" "$@""#;
+        super::a_bad_disk_is_one_error_and_a_rerun_mends_it(fault, "Read-only file system");
     }
 }
 

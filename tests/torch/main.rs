@@ -1,6 +1,6 @@
 //! The feature `torch`, on the real libtorch. All of it runs on the CPU, and on a GPU too where there is one.
 
-mod hosts;
+mod in_namespaces;
 mod replica;
 mod sampling;
 mod state;

@@ -32,8 +32,8 @@ fn search_path() -> String {
 }
 
 impl Hosts {
-    /// Hosts `10.77.0.1` and `10.77.0.2`, with two slots each. Where they cannot be made, it says that the test is skipped.
-    pub fn new() -> Option<Self> {
+    /// Hosts `10.77.0.1` and `10.77.0.2`, with two slots each.
+    pub fn new() -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let prefix = format!("rankwise-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
         let hosts = Self { folder: temporary(), prefix };
@@ -49,10 +49,8 @@ impl Hosts {
                 {folder}/on-host $host \"ip address add $host/24 dev wire && ip link set wire up && ip link set lo up\"
             done",
         ));
-        if let Err(cause) = &made {
-            super::say_skipped(&format!("cannot make network namespaces: {cause}"));
-        }
-        made.ok().map(|()| hosts)
+        made.expect("this test needs the right to make namespaces");
+        hosts
     }
 
     pub fn folder(&self) -> &Path {

@@ -11,8 +11,9 @@ use crate::trainer::wait_for;
 const COMMAND: &str = env!("CARGO_BIN_EXE_rankwise");
 
 #[test]
+#[ignore = "needs the right to make namespaces"]
 fn two_hosts_warm_and_train_and_a_cut_link_ends_the_job() {
-    let Some(hosts) = Hosts::new() else { return };
+    let hosts = Hosts::new();
     rankwise(hosts.folder(), "init .").succeeded();
     assert_eq!(Outcome::of(hosts.launch(COMMAND).args(["doctor", "--json"])).succeeded().json()["hosts"], 2);
     let warm = |cache| Outcome::of(hosts.launch(COMMAND).args(["warm", "recipe.yaml", "--cache", cache]));
@@ -45,6 +46,7 @@ fn two_hosts_warm_and_train_and_a_cut_link_ends_the_job() {
 }
 
 #[test]
+#[ignore = "needs the right to make namespaces"]
 fn stores_are_gathered_from_folders_that_the_hosts_do_not_share() {
     let job = Job::new(|group| {
         let store =
@@ -61,6 +63,6 @@ fn stores_are_gathered_from_folders_that_the_hosts_do_not_share() {
         }
         Ok(())
     });
-    let Some(hosts) = Hosts::new() else { return };
+    let hosts = Hosts::new();
     job.finish(&mut hosts.launch(std::env::current_exe().unwrap()), "").succeeded();
 }
