@@ -11,6 +11,8 @@ use crate::comm::{Group, Launch};
 pub use crate::error::send_warnings_to;
 use crate::error::{Error, Result};
 pub use crate::interrupt::interruptible;
+pub use crate::loader::engine::{Cursor, Observer};
+use crate::loader::{Batch, Loader, Settings};
 use crate::speech::SpeechLoader;
 use crate::store::{Record, RecordStore, Schema};
 use crate::tensor::{DType, Strided, Tensor, TensorRef};
@@ -97,6 +99,67 @@ pub fn store_path(store: &RecordStore) -> Option<PathBuf> {
 pub fn first_epoch(cache: &Path) -> Result<Option<u64>> {
     Ok(crate::cache::EpochFolder::epochs(cache)?.first().copied())
 }
+
+/// Settings from Python's keywords, checked with no file opened. Paths are made absolute.
+pub fn check_settings(json: &str) -> Result<Settings> {
+    Settings::from_json(json)
+}
+
+/// Goes to the epoch's start, unless a state has just been restored.
+pub fn begin_epoch(loader: &mut Loader) {
+    loader.begin_epoch();
+}
+
+/// `None` comes once after an epoch's last batch, with which the epoch has moved on.
+pub fn next_batch(loader: &mut Loader) -> Result<Option<Batch>> {
+    loader.next_batch()
+}
+
+/// What both loaders can do.
+pub trait Front {
+    /// They start again with the next batch.
+    fn stop_threads(&mut self);
+
+    /// Where it stands.
+    fn cursor(&self) -> Cursor;
+
+    /// Goes to where it once stood, with no collective.
+    fn seek(&mut self, cursor: Cursor);
+
+    /// Names and digests that are equal on ranks which follow one plan.
+    fn agreement(&self) -> Vec<(String, String)>;
+
+    /// Its counts, which can be read while it is busy.
+    fn observer(&self) -> Observer;
+}
+
+macro_rules! fronts {
+    ($($front:ty: $seek:expr),*) => {$(
+        impl Front for $front {
+            fn stop_threads(&mut self) {
+                self.engine.stop_threads();
+            }
+
+            fn cursor(&self) -> Cursor {
+                self.engine.cursor()
+            }
+
+            fn seek(&mut self, cursor: Cursor) {
+                $seek(self, cursor);
+            }
+
+            fn agreement(&self) -> Vec<(String, String)> {
+                self.engine.agreement()
+            }
+
+            fn observer(&self) -> Observer {
+                self.engine.observer.clone()
+            }
+        }
+    )*};
+}
+
+fronts!(Loader: |loader: &mut Loader, cursor| loader.engine.seek(cursor), SpeechLoader: SpeechLoader::seek);
 
 /// The loader's manifests.
 pub fn manifest_paths(loader: &SpeechLoader) -> Vec<PathBuf> {

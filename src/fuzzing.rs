@@ -6,22 +6,25 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::audio::{AudioReader, Channels};
+use crate::audio::{AudioReader, Clip, Downmix, Window};
 use crate::cache::BatchFile;
 use crate::error::PANICKED;
 use crate::format::torch;
 use crate::format::zip::ZipWriter;
 use crate::speech::LoaderState;
 use crate::speech::fuzzing::{self as speech, written};
+use crate::table::fuzzing::{folders, shards, text};
 
 /// A name, a parser, and sound inputs to start from. A parser may write in the folder that it is given.
 pub type Target = (&'static str, fn(&[u8], &Path), fn() -> Vec<Vec<u8>>);
 
 /// Every parser.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 8] = [
     ("pickle", pickle, pickles),
     ("archive", archive, || vec![stored("speech-1/cache/00001/000000.zip"), stored("checkpoint-1/checkpoint.pt")]),
-    ("manifest", speech::manifest, speech::manifests),
+    ("manifest", text::fuzz, text::seeds),
+    ("folders", folders::fuzz, folders::seeds),
+    ("shards", shards::fuzz, shards::seeds),
     ("audio", audio, clips),
     ("index", speech::index, speech::indexes),
     ("state", state, || vec![stored("speech-1/state.json")]),
@@ -60,17 +63,26 @@ fn archive(bytes: &[u8], folder: &Path) {
     }
 }
 
-/// The first line follows the file's name in the audio cell, and the rest is the file.
+/// The first line follows the file's name in the audio cell, and the rest is the file. After semicolons, the line may
+/// also give a window's start and seconds, a channel and a speed.
 fn audio(bytes: &[u8], folder: &Path) {
-    let (numbers, clip) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1));
+    let (line, file) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1));
     // No separator, so that the cell names nothing outside the folder.
-    let cell = format!("clip{}", String::from_utf8_lossy(numbers).replace('/', ""));
-    written(folder, "clip", clip);
+    let line = String::from_utf8_lossy(line).replace('/', "");
+    let mut fields = line.split(';');
+    let Ok(mut clip) = Clip::from_cell(folder, &format!("clip{}", fields.next().unwrap())) else { return };
+    let [start, seconds, channel, speed] = [(); 4].map(|()| fields.next()?.trim().parse::<f64>().ok());
+    clip.window = start.map(|start| Window { start, seconds });
+    clip.channels.extend(channel.map(|channel| channel as u16));
+    clip.speed = speed.unwrap_or(1.0);
+    written(folder, "clip", file);
     let mut reader = AudioReader::default();
-    if let Some(samples) = unless_refused(reader.read(folder, &cell, 16_000, Channels::Mean, 2.0)) {
-        assert!(samples.len() <= 32_001);
+    let (downmix, channels) = if channel.is_some() { (Downmix::Stereo, 2) } else { (Downmix::Mean, 1) };
+    let most = clip.window_len(16_000).unwrap_or(u64::MAX);
+    if let Some(samples) = unless_refused(reader.read(&clip, 16_000, downmix, 2.0)) {
+        assert!(samples.len() as u64 <= channels * most.min(32_001));
     }
-    unless_refused(reader.measure(folder, &cell, 16_000));
+    assert!(unless_refused(reader.measure(&clip, 16_000)).is_none_or(|samples| samples <= most));
 }
 
 /// For code that turns a panic into an error, so that it costs a user one row. Here it must still fail.
@@ -80,9 +92,10 @@ fn unless_refused<T>(outcome: crate::Result<T>) -> Option<T> {
 
 fn clips() -> Vec<Vec<u8>> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/clips");
-    let mut names = crate::format::list_names(&folder).unwrap();
+    let mut names = crate::io::list_names(&folder).unwrap();
     names.sort();
-    names.iter().map(|name| [&b":0\n"[..], &stored(&format!("clips/{name}"))].concat()).collect()
+    let lines = [":0\n", ":0;0.02;0.01\n", ":0;0.01;;0;1.1\n"].map(str::as_bytes);
+    names.iter().flat_map(|name| lines.map(|line| [line, &stored(&format!("clips/{name}"))].concat())).collect()
 }
 
 fn state(bytes: &[u8], folder: &Path) {
@@ -123,7 +136,7 @@ mod tests {
                 parse(&mutated(seed.get(&seeds).clone(), &edits), folder.path());
             });
             let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/found");
-            for case in crate::format::list_names(&found).unwrap().iter().filter(|case| case.starts_with(name)) {
+            for case in crate::io::list_names(&found).unwrap().iter().filter(|case| case.starts_with(name)) {
                 parse(&std::fs::read(found.join(case)).unwrap(), folder.path());
             }
         }

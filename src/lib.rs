@@ -5,6 +5,7 @@
 //! any rank count.
 //!
 //! - [`run`] and [`Group`]: ranks and collectives that fail together and never hang.
+//! - [`Loader`]: batches from any corpus, for any audio model; and [`BatchSampler`], its plan for any dataset.
 //! - [`speech`]: SeamlessM4T's recipes and manifests, as batches.
 //! - [`cache`]: AudioCraft's batch and embedding caches.
 //! - [`store`]: DensePose's record stores, with their gather; and Retro's blocks, with their merge.
@@ -27,6 +28,7 @@ pub mod cli;
 mod comm;
 #[cfg(feature = "cuda")]
 mod device;
+mod digest;
 mod error;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -34,12 +36,18 @@ mod format;
 pub mod fuzzing;
 mod host;
 mod interrupt;
+mod io;
+pub mod loader;
+mod output;
 mod plan;
+mod progress;
 pub mod rng;
 pub mod sample;
+pub mod sampler;
 mod simd;
 pub mod speech;
 pub mod store;
+mod table;
 mod tensor;
 mod text;
 mod timing;
@@ -58,6 +66,8 @@ pub use {anyhow, half, ndarray};
 pub use self::comm::{Group, Number, Reduce, run, run_threads};
 pub use self::error::{Error, Result};
 pub use self::format::torch::{load, save};
+pub use self::loader::Loader;
+pub use self::sampler::BatchSampler;
 pub use self::tensor::{
     Construction, DType, Element, Object, Tensor, TensorMut, TensorRef, Value, collate, length_to_mask,
 };

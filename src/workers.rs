@@ -138,7 +138,6 @@ impl<T> Pending<T> {
 }
 
 /// Gives each of `items` to `work` on `threads` new threads, which each keep an `S`, and stops at the first error.
-#[cfg(feature = "hdf5")]
 pub(crate) fn try_each<T, S: Default>(
     threads: usize,
     items: impl Iterator<Item = T> + Send,
@@ -160,6 +159,16 @@ pub(crate) fn try_each<T, S: Default>(
         drain();
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// What `work` makes of each number below `len`, on at most so many `threads`; or the error of the lowest that fails.
+pub(crate) fn try_map<T: Send>(threads: usize, len: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let mut slots: Vec<Option<Result<T>>> = std::iter::repeat_with(|| None).take(len).collect();
+    let ended = try_each(threads.min(len), slots.iter_mut().enumerate(), |(): &mut (), (number, slot)| {
+        slot.insert(work(number)).as_ref().map(drop).map_err(|_| Error::Interrupted)
+    });
+    let made = slots.into_iter().flatten().collect::<Result<_>>()?;
+    ended.map(|()| made)
 }
 
 #[cfg(test)]

@@ -1,5 +1,23 @@
-"""The data side of multi-rank training. Each module replaces one that a trainer already imports."""
+"""The data side of multi-rank training: `Loader`, `BatchSampler`, and modules that replace those a trainer imports."""
+
+import importlib
+from typing import TYPE_CHECKING
 
 from rankwise._native import __version__
 
-__all__ = ["__version__"]
+__all__ = ["BatchSampler", "Loader", "__version__"]
+
+if TYPE_CHECKING:
+    from rankwise._loader import Loader
+    from rankwise._sampler import BatchSampler
+else:
+    # These import torch, which the command need not wait for.
+    _LAZY = {"BatchSampler": "rankwise._sampler", "Loader": "rankwise._loader"}
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'rankwise' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)
+
+    def __dir__():
+        return [*globals(), *_LAZY]

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -69,7 +70,7 @@ class AudioProcessingConfig(Config):
 @dataclass
 class DataLoadingConfig(Config):
     manifest_list_path: _Path | None = None
-    manifest_list: str | None = None
+    manifest_list: str | Sequence[_Path] | None = None
     manifest_path_prefix: _Path | None = None
     audio: AudioProcessingConfig = field(default_factory=AudioProcessingConfig)
     text_tokenization: TextTokenizationConfig = field(default_factory=TextTokenizationConfig)
@@ -98,6 +99,14 @@ class DataLoadingConfig(Config):
     cache_dir: _Path | None = None
     columns: dict[str, str] | None = None
     default_lang: str | None = None
+    max_batch_size: int | None = None
+    format: str | None = None
+
+    def _updated(self, keys: dict[str, Any]) -> "DataLoadingConfig":
+        spelt = {"prefech_batches" if name == "prefetch_batches" else name: value for name, value in keys.items()}
+        if len(spelt) < len(keys):
+            raise InvalidArgumentError("prefetch_batches and prefech_batches are one key, and both are given")
+        return super()._updated(spelt)
 
     @classmethod
     def from_recipe(cls, path: _Path, section: str = "train_data", **keys: Any) -> "DataLoadingConfig":

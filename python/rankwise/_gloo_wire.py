@@ -7,7 +7,6 @@ never wait for a GPU.
 import atexit
 import contextlib
 import ctypes
-import itertools
 import os
 import time
 from datetime import timedelta
@@ -25,16 +24,11 @@ FOR_EVER = timedelta(days=20)
 SECONDS_TO_ANSWER = 1.0
 RANKS_IN_A_KEY = 60
 
-_generations = itertools.count()
-
 
 class GlooWire:
-    def __init__(self, rank: int, size: int) -> None:
-        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    def __init__(self, rank: int, size: int, store: Any) -> None:
         self._rank, self._size, self._calls, self._process = rank, size, 0, os.getpid()
-        self._store = dist.PrefixStore(
-            f"rankwise/{restarts}/{next(_generations)}", dist.distributed_c10d._get_default_store()
-        )
+        self._store = store
         self._work: Any = None
         self._meet()
         self._gloo: Any = dist.ProcessGroupGloo(dist.PrefixStore("gloo", self._store), rank, size, FOR_EVER)

@@ -1,24 +1,42 @@
 """Which group this process is in. It imports neither torch nor mpi4py unless they are its transport."""
 
 import atexit
+import hashlib
 import importlib
 import os
 import sys
+from collections import Counter
 from types import ModuleType
 from typing import Any
 
 from rankwise import _native
-from rankwise.errors import RankwiseError
+from rankwise.errors import InvalidArgumentError, RankwiseError
 
 # What a forked process has of its parent's transports. It may start one of its own.
 _inherited: list[object] = []
 # The transport's own object, so that a new one is noticed, and the group over it.
 _connected: tuple[object, _native.Group] | None = None
+# The groups over those of torch's that hold only some of the ranks.
+_subgroups: dict[object, _native.Group] = {}
+_connections: Counter[str] = Counter()
 
 
 def torch_distributed() -> ModuleType | None:
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _is_inherited(dist: ModuleType) -> bool:
+    return any(dist.group.WORLD is each for each in _inherited)
+
+
+def torch_store(prefix: str) -> Any:
+    """A part of torch.distributed's store that is new after a restart; None if this process has no store of its own."""
+    dist = torch_distributed()
+    if dist is None or _is_inherited(dist):
+        return None
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.PrefixStore(f"rankwise/{restarts}/{prefix}", dist.distributed_c10d._get_default_store())
 
 
 def mpi_world() -> Any:
@@ -44,25 +62,30 @@ def _after_fork() -> None:
     """They are kept, since their destructors would wait for threads that are not here."""
     global _connected
     dist = torch_distributed()
-    _inherited.extend([_connected, dist and dist.group.WORLD])
+    _inherited.extend([_connected, dict(_subgroups), dist and dist.group.WORLD])
     _connected = None
+    _subgroups.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def place() -> tuple[int, int]:
-    """The rank and the rank count, with no communication."""
+def place(group: Any = None) -> tuple[int, int]:
+    """The rank and the rank count, in one of torch's process groups or else in the job, with no communication."""
     if dist := torch_distributed():
-        return dist.get_rank(), dist.get_world_size()
+        if dist.get_rank(group) < 0:
+            raise InvalidArgumentError(f"rank {dist.get_rank()} is not in the group that it was given")
+        return dist.get_rank(group), dist.get_world_size(group)
+    if group is not None:
+        raise InvalidArgumentError("a group was given, but torch.distributed is not initialised")
     launch = _native.launch()
     return launch[1:3] if launch else (0, 1)
 
 
-def current() -> _native.Group:
+def current(group: Any = None) -> _native.Group:
     """The first call with a transport connects the ranks, so all of them must make it."""
     global _connected
-    rank, size = place()
+    rank, size = place(group)
     if size == 1:
         return _native.Group(0, 1, "")
     if _native.is_in_collective():
@@ -70,16 +93,18 @@ def current() -> _native.Group:
             "a signal handler cannot start a collective inside another; set a flag, and act on it later"
         )
     dist = torch_distributed()
-    if _inherited and (dist is None or any(dist.group.WORLD is each for each in _inherited)):
+    if _inherited and (dist is None or _is_inherited(dist)):
         return _native.Group(rank, size, "a forked process cannot use its parent's group")
+    if dist and group is not None and group is not dist.group.WORLD:
+        if group not in _subgroups:
+            _subgroups[group] = _over_gloo(rank, size, dist.get_process_group_ranks(group))
+        return _subgroups[group]
     transport = dist.group.WORLD if dist else mpi_world()
     if transport is None:
         return _native.Group(rank, size, "call rankwise.distrib.init() first")
     if _connected is None or _connected[0] is not transport:
         if dist:
-            from rankwise._gloo_wire import GlooWire
-
-            _connected = transport, _native.Group.connect(rank, size, GlooWire(rank, size), False)
+            _connected = transport, _over_gloo(rank, size, [])
         else:
             from rankwise._mpi_wire import MpiWire
 
@@ -87,8 +112,18 @@ def current() -> _native.Group:
     return _connected[1]
 
 
+def _over_gloo(rank: int, size: int, members: list[int]) -> _native.Group:
+    """`members` is empty for the whole job. Only they count their connections, so each set of ranks has a count."""
+    from rankwise._gloo_wire import GlooWire
+
+    name = hashlib.sha256(str(members).encode()).hexdigest()[:16]
+    _connections[name] += 1
+    return _native.Group.connect(rank, size, GlooWire(rank, size, torch_store(f"{name}/{_connections[name]}")), False)
+
+
 @atexit.register
 def _forget() -> None:
     """torch's groups must not outlive the interpreter."""
     global _connected
     _connected = None
+    _subgroups.clear()

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rankwise import _group, _native
+from rankwise._agreement import Agreement
 from rankwise._config import (
     AudioProcessingConfig,
     DataLoadingConfig,
@@ -94,8 +95,14 @@ class Tokenizer:
         return {lang: [self.vocab_info.eos_idx, index] for lang, index in self._ids.items()}
 
 
+class _Position(NamedTuple):
+    cursor: "_native.Cursor"
+    epoch: int
+    state: str | InvalidArgumentError
+
+
 class UnityDataLoader:
-    """This rank's slice of each step. Every rank gets the same number of batches, with no communication."""
+    """This rank's slice of each step. Every rank gets the same number of batches, with no collective."""
 
     CPU_DEVICE = torch.device("cpu")
     MANIFEST_EXT = ".tsv"
@@ -128,20 +135,27 @@ class UnityDataLoader:
             to_json(config, self._renamed_columns()), _native.Group(rank, world_size, ""), float_dtype
         )
         self._waited = 0.0  # the core's own count lacks the making and sending of tensors
-        self._note_cursor()
+        self._observer, self._agreement = self._core.observer(), Agreement(self._core.agreement(), world_size)
+        # After the last batch that reached the trainer. A signal handler may ask for it while the core is busy.
+        self._given = self._position()
+        self._has_given_any = self._is_just_restored = False
         text, units = json.loads(self._core.vocabularies())
         self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
         self.text_tokenizer, self.unit_tokenizer = Tokenizer(text), Tokenizer(units) if units else None
         self.text_prefix_tokens = self.text_tokenizer._prefixes()
         self.unit_prefix_tokens = self.unit_tokenizer._prefixes() if self.unit_tokenizer else {}
 
-    def _note_cursor(self) -> None:
-        """A signal handler or another thread may ask for it while the core is busy with the next batch."""
+    def _position(self) -> _Position:
         try:
             state: str | InvalidArgumentError = self._core.state()
         except InvalidArgumentError as between_micro_batches:
             state = between_micro_batches.with_traceback(None)
-        self._cursor, self._timings = (self._core.epoch(), state), self._core.timings()
+        return _Position(self._core.cursor(), self._core.epoch(), state)
+
+    def _move(self, how: Callable[[], None]) -> None:
+        self._core.seek(self._given.cursor)
+        how()
+        self._given = self._position()
 
     def _renamed_columns(self) -> dict[str, str]:
         """Those that a subclass names otherwise."""
@@ -157,7 +171,8 @@ class UnityDataLoader:
         budget, longest = config.max_tgt_text_tokens_per_batch, config.max_tgt_text_tokens_per_sample
         if config.fixed_batch_size or getattr(config, "max_frames_per_batch", None) or not budget or not longest:
             return []
-        return [(max(budget // width, 1), width) for width in range(step, longest + step, step)]
+        most = getattr(config, "max_batch_size", None) or budget
+        return [(max(min(budget // width, most), 1), width) for width in range(step, longest + step, step)]
 
     def spm_encoder(self, text: str) -> Tensor:
         """The ids of `text`, and then eos."""
@@ -172,9 +187,16 @@ class UnityDataLoader:
                 return tensor
             return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
+        if torch.utils.data.get_worker_info() is not None:
+            logger.warning(
+                "in a DataLoader's workers, a UnityDataLoader gives each row once a worker, and its reset() is lost "
+                "with the worker. It has threads of its own: loop over it directly, or set num_workers=0"
+            )
+        may_be_empty, self._is_just_restored = self._is_just_restored, False
         try:
             asked = time.perf_counter()
-            while found := self._core.next():
+            while found := self._next():
+                may_be_empty = True
                 speech, units, row_ids, is_filler, step, micro_batch = found
                 batch = MultimodalSeqsBatch(
                     SeqsBatch(*map(send, speech)), SeqsBatch(*map(send, units)) if units else None
@@ -185,26 +207,34 @@ class UnityDataLoader:
                     step,
                     micro_batch,
                 )
-                self._note_cursor()
+                position = self._position()
                 self._waited += time.perf_counter() - asked
+                # No call follows, so no signal handler comes between counting the batch and giving it.
+                self._given, self._has_given_any = position, True
                 yield batch
                 asked = time.perf_counter()
         finally:
             self._core.stop_threads()
+        if not may_be_empty:
+            logger.warning("epoch %d is over, so this loop gets no batch; call reset() between epochs", self.epoch)
+
+    def _next(self) -> Any:
+        if self._has_given_any:
+            self._agreement.check()
+        self._core.seek(self._given.cursor)  # Ctrl-C may have lost a batch that the core had counted
+        return self._core.next()
 
     def reset(self) -> None:
         """Starts the next epoch if any batch of this one was taken."""
-        self._core.reset()
-        self._note_cursor()
+        self._move(self._core.reset)
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, from 1; but keeps the step of an epoch that has just been restored."""
-        self._core.set_epoch(epoch)
-        self._note_cursor()
+        self._move(lambda: self._core.set_epoch(epoch))
 
     @property
     def epoch(self) -> int:
-        return self._cursor[0]
+        return self._given.epoch
 
     def steps(self) -> int:
         """Counts this epoch's steps."""
@@ -212,23 +242,24 @@ class UnityDataLoader:
 
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
-        return dict(json.loads(self._core.row_counts()))
+        return dict(json.loads(self._observer.row_counts()))
 
     def timings(self) -> dict[str, float]:
         """The seconds that its threads have spent to `read`, `decode`, make `features` and `collate`; and `waited`."""
-        return dict(json.loads(self._timings), waited=self._waited)
+        return dict(json.loads(self._observer.timings()), waited=self._waited)
 
     def skipped_rows(self) -> list[dict[str, Any]]:
         """The `manifest`, `line` and `reason` of each row that is not kept."""
-        return list(json.loads(self._core.skipped_rows()))
+        return list(json.loads(self._observer.skipped_rows()))
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor, as plain JSON. It is the same on every rank, and holds on any rank count."""
-        _, state = self._cursor
+        state = self._given.state
         if not isinstance(state, str):
             raise state
         return dict(json.loads(state))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._core.restore(json.dumps(dict(state)))
-        self._note_cursor()
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """If the manifests or the plan have changed it raises; or, unless `strict`, starts the state's next epoch."""
+        self._move(lambda: self._core.restore(json.dumps(dict(state)), bool(strict)))
+        self._is_just_restored = True

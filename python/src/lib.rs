@@ -4,8 +4,11 @@ mod blocks;
 mod cache;
 mod call;
 mod dlpack;
+mod front;
 mod group;
+mod loader;
 mod sample;
+mod sampler;
 mod speech;
 mod storage;
 mod tensor;
@@ -21,9 +24,15 @@ mod _native {
     #[pymodule_export]
     use crate::cache::{BatchLoader, BatchWriter, Embeddings, first_epoch};
     #[pymodule_export]
+    use crate::front::{Cursor, Observer};
+    #[pymodule_export]
     use crate::group::{Gradients, Group, default_deadline, launch, run_command};
     #[pymodule_export]
+    use crate::loader::{Loader, check_settings, read_settings};
+    #[pymodule_export]
     use crate::sample::{GpuSampler, hash_trick, sample, vae_sample};
+    #[pymodule_export]
+    use crate::sampler::{Sampler, SamplerPass};
     #[pymodule_export]
     use crate::speech::{SpeechLoader, empty_recipe, read_recipe};
     #[pymodule_export]

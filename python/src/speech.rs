@@ -1,13 +1,14 @@
 //! The speech loader. Recipes, states and vocabularies cross as JSON.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
+use rankwise::Tensor;
+use rankwise::binding::{self, Front};
 use rankwise::speech::{self, Recipe, SeqsBatch};
-use rankwise::{Tensor, binding};
 
-use crate::call::{call, drop_detached, invalid, raise};
+use crate::call::{call, invalid, raise};
+use crate::front::{Cursor, Held, Observer, not_a_state};
 use crate::group::Group;
 use crate::tensor::{dtype_from, to_torch};
 
@@ -21,9 +22,8 @@ pub(crate) fn empty_recipe() -> PyResult<String> {
     serde_json::to_string(&Recipe::default()).map_err(invalid)
 }
 
-/// The mutex is never locked. It only makes this `Sync`, as a class has to be.
 #[pyclass(module = "rankwise._native")]
-pub(crate) struct SpeechLoader(Mutex<Option<speech::SpeechLoader>>);
+pub(crate) struct SpeechLoader(Held<speech::SpeechLoader>);
 
 type Half<'py> = Vec<Option<Bound<'py, PyAny>>>;
 type Batch<'py> = (Half<'py>, Option<Half<'py>>, Vec<String>, Bound<'py, PyAny>, u64, usize);
@@ -39,7 +39,7 @@ fn half(py: Python<'_>, half: SeqsBatch) -> PyResult<Half<'_>> {
 
 impl SpeechLoader {
     fn inner(&mut self) -> &mut speech::SpeechLoader {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().expect("it is taken only when it is dropped")
+        self.0.get()
     }
 
     fn call<T: Send>(
@@ -58,7 +58,7 @@ impl SpeechLoader {
         let (py, dtype) = (dtype.py(), dtype_from(dtype)?);
         let recipe: Recipe =
             serde_json::from_str(recipe).map_err(|cause| invalid(format!("the configuration: {cause}")))?;
-        Ok(Self(Mutex::new(Some(call(py, || speech::SpeechLoader::new(&recipe, &group.0, dtype))?))))
+        call(py, || speech::SpeechLoader::new(&recipe, &group.0, dtype)).map(Held::new).map(Self)
     }
 
     fn next<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Batch<'py>>> {
@@ -70,7 +70,15 @@ impl SpeechLoader {
     }
 
     fn stop_threads(&mut self, py: Python) {
-        py.detach(|| drop(self.inner().iterate_batches()));
+        py.detach(|| self.inner().stop_threads());
+    }
+
+    fn cursor(&mut self) -> Cursor {
+        Cursor(self.inner().cursor())
+    }
+
+    fn seek(&mut self, py: Python, cursor: &Cursor) {
+        py.detach(|| self.inner().seek(cursor.0));
     }
 
     fn reset(&mut self, py: Python) {
@@ -93,22 +101,17 @@ impl SpeechLoader {
         serde_json::to_string(&self.inner().state().map_err(raise)?).map_err(invalid)
     }
 
-    fn restore(&mut self, py: Python, state: &str) -> PyResult<()> {
-        let state =
-            serde_json::from_str(state).map_err(|cause| invalid(format!("this is not a loader's state: {cause}")))?;
-        self.call(py, |loader| loader.restore(&state))
+    fn restore(&mut self, py: Python, state: &str, strict: bool) -> PyResult<()> {
+        let state = serde_json::from_str(state).map_err(not_a_state)?;
+        self.call(py, |loader| if strict { loader.restore(&state) } else { loader.restore_next_epoch(&state) })
     }
 
-    fn row_counts(&mut self) -> PyResult<String> {
-        serde_json::to_string(&self.inner().row_counts()).map_err(invalid)
+    fn agreement(&mut self) -> Vec<(String, String)> {
+        self.inner().agreement()
     }
 
-    fn timings(&mut self) -> PyResult<String> {
-        serde_json::to_string(&self.inner().timings()).map_err(invalid)
-    }
-
-    fn skipped_rows(&mut self, py: Python) -> PyResult<String> {
-        py.detach(|| serde_json::to_string(&self.inner().skipped_rows().collect::<Vec<_>>())).map_err(invalid)
+    fn observer(&mut self) -> Observer {
+        Observer(self.inner().observer())
     }
 
     fn vocabularies(&mut self) -> PyResult<String> {
@@ -122,11 +125,5 @@ impl SpeechLoader {
 
     fn encode_text(&mut self, text: &str) -> PyResult<Vec<i64>> {
         binding::encode_text(self.inner(), text).map_err(raise)
-    }
-}
-
-impl Drop for SpeechLoader {
-    fn drop(&mut self) {
-        drop_detached(std::mem::take(&mut self.0));
     }
 }

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1", "-n"]
@@ -30,3 +31,19 @@ def on_ranks(launcher, function, *arguments, **options):
     module = function.__module__
     Path("job.py").write_text(f"import {module}; {module}.{function.__name__}(*{arguments!r})")
     return run(launcher, "job.py", **options)
+
+
+def _as_rank(rank, ranks, meeting, function, arguments):
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=ranks)
+    function(*arguments)
+    dist.barrier()
+
+
+def fork_ranks(ranks, function, *arguments):
+    """Ranks that share this process's imports, which cost seconds. It must not have run torch on several threads."""
+    from torch.multiprocessing import start_processes
+
+    meeting = Path(tempfile.mkdtemp(dir=Path.cwd())) / "meeting"
+    start_processes(_as_rank, (ranks, meeting, function, arguments), ranks, start_method="fork")

@@ -1,9 +1,11 @@
 """The speech loader, against Kaldi's features and SentencePiece's ids."""
 
+import copy
 import csv
 import json
 import pickle
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,3 +91,56 @@ def test_bad_rows_are_logged_and_counted(corpus, tmp_path, caplog):
     with pytest.raises(errors.BadRowError) as raised:
         load(corpus, manifest_list=str(tmp_path / "some"), on_bad_row="fail")
     assert raised.value.line == 22
+
+
+def test_a_second_loop_with_no_reset_warns(corpus, caplog):
+    loader = load(corpus, section="eval_data")
+    assert list(loader.iterate_batches())
+    loader.load_state_dict(loader.state_dict())
+    assert not list(loader.iterate_batches()) and not caplog.records
+    assert not list(loader.iterate_batches()) and "call reset()" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_dataloaders_worker_warns(corpus, caplog):
+    loader = load(corpus, section="eval_data")
+
+    def warnings_of_a_batch(_):
+        next(loader.iterate_batches())
+        return caplog.text
+
+    options = {"num_workers": 1, "timeout": 60, "multiprocessing_context": "fork"}
+    assert not warnings_of_a_batch(0)
+    (text,) = torch.utils.data.DataLoader([0], None, collate_fn=warnings_of_a_batch, **options)
+    assert "num_workers=0" in text
+
+
+def test_a_state_that_need_not_match_starts_the_next_epoch_only_if_it_does_not(corpus):
+    loader, same, other = load(corpus), load(corpus), load(corpus, fixed_batch_size=3)
+    next(loader.iterate_batches())
+    for each in same, other:
+        each.load_state_dict(loader.state_dict(), strict=False)
+    assert [(each.epoch, each.state_dict()["step"]) for each in (same, other)] == [(1, 1), (2, 0)]
+
+
+def test_later_keys_and_spellings(corpus):
+    keys = {"max_frames_per_batch": None, "max_tgt_text_tokens_per_batch": 400, "batch_ranks": 1}
+    loader = load(corpus, manifest_list=["eval-eng", "eval-fra"], prefetch_batches=2, max_batch_size=3, **keys)
+    assert (loader.config.prefech_batches, len(loader.manifest_paths)) == (2, 2)
+    assert max(map(len, ids(loader.iterate_batches()))) == loader.tgt_text_batch_shapes[0][0] == 3
+    with pytest.raises(errors.InvalidArgumentError, match="both are given"):
+        load(corpus, prefetch_batches=2, prefech_batches=3)
+
+    header, first, *_ = (corpus / "manifests/eval-eng.tsv").read_text().splitlines()
+    Path("quoted.tsv").write_text(header + '\n"' + first.replace("\t", '"\t"') + '"\n')
+    quoted = load(corpus, manifest_list=[Path("quoted.tsv").resolve()], format="quoted_tsv")
+    assert ids(quoted.iterate_batches()) == [[first.split("\t")[0]]]
+
+
+def test_a_configuration_that_was_pickled_before_the_later_keys_still_works(corpus):
+    config = DataLoadingConfig.from_recipe(corpus / "recipe.yaml")
+    old = copy.deepcopy(config)
+    del old.max_batch_size, old.format, old.columns["offset"]
+    old = pickle.loads(pickle.dumps(old))
+    assert UnityDataLoader(old).state_dict() == UnityDataLoader(config).state_dict()
+    assert DataLoadingConfig.deserialize(old.serialize()).max_batch_size is None

@@ -6,21 +6,21 @@
 use symphonia::core::checksum::Crc16Ansi;
 use symphonia::core::codecs::audio::AudioDecoder;
 use symphonia::core::io::Monitor;
-use symphonia::core::packet::PacketRef;
-use symphonia::core::units::{Duration, Timestamp};
 
-use super::mono::Mono;
+use super::bare::bare;
+use super::sink::Sink;
 use super::span::Span;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
 
 /// A checksum fits by chance once in 65,536 bytes.
 const MOST_TRIES: usize = 256;
 
 pub(super) struct FlacTail {
-    first_frame: u64,
+    pub(super) first_frame: u64,
     /// The most samples in a frame.
     pub(super) block: u64,
-    frame_bytes_bound: u64,
+    pub(super) frame_bytes_bound: u64,
 }
 
 impl FlacTail {
@@ -44,18 +44,19 @@ impl FlacTail {
         done_bytes: u64,
         samples: u64,
         decoder: &mut dyn AudioDecoder,
-        out: &mut Mono,
+        out: &mut Sink,
     ) -> Parsed<()> {
         let mut offset = self.first_frame + done_bytes;
         while out.extent().samples < samples {
-            offset += decode_frame(&span.read_up_to(offset, self.frame_bytes_bound)?, decoder, out)? as u64;
+            offset += decode_frame(&span.read_up_to(offset, self.frame_bytes_bound)?, decoder)? as u64;
+            out.push_decoded(&decoder.last_decoded(), None)?;
         }
         Ok(())
     }
 }
 
 /// Decodes the frame that `bytes` start with, and returns its length.
-fn decode_frame(bytes: &[u8], decoder: &mut dyn AudioDecoder, out: &mut Mono) -> Parsed<usize> {
+pub(super) fn decode_frame(bytes: &[u8], decoder: &mut dyn AudioDecoder) -> Parsed<usize> {
     if matches!(bytes, [0xff, 0xf8 | 0xf9, ..]) {
         let mut crc = Crc16Ansi::new(0);
         let ends = (1..=bytes.len()).filter(|&end| {
@@ -63,11 +64,10 @@ fn decode_frame(bytes: &[u8], decoder: &mut dyn AudioDecoder, out: &mut Mono) ->
             crc.crc() == 0
         });
         for end in ends.take(MOST_TRIES) {
-            if let Ok(decoded) = decoder.decode_ref(&PacketRef::new(0, Timestamp::ZERO, Duration::ZERO, &bytes[..end]))
-            {
+            if decoder.decode_ref(&bare(&bytes[..end])).is_ok() {
                 // A checksum that ends in zeros fits that much early.
                 let zeros = bytes[end..].iter().take(2).take_while(|&&byte| byte == 0).count();
-                return out.push_decoded(&decoded).map(|()| end + zeros);
+                return Ok(end + zeros);
             }
         }
     }

@@ -1,21 +1,28 @@
 //! Ogg pages (RFC 3533). Unlike a player, this never looks for the next good page: any gap is an error.
 
 use std::io::{BufReader, ErrorKind, Read};
+use std::ops::Range;
 
 use symphonia::core::checksum::Crc32;
 use symphonia::core::io::Monitor;
 
+use super::ahead::Ahead;
+use super::search::{PROBE_BYTES, Point};
 use super::span::Span;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
 
 const MAGIC: &[u8] = b"OggS\0";
 const HEADER_LEN: usize = 27;
+const CONTINUED: u8 = 1;
 const LAST_PAGE: u8 = 4;
 const LONGEST_PAGE: u64 = 65_307;
 /// Cover art comes as one packet.
 const LONGEST_PACKET: usize = 64 << 20;
 
 struct Page<'a> {
+    /// It starts with the rest of a packet.
+    continued: bool,
     last: bool,
     granule: i64,
     serial: u32,
@@ -40,7 +47,8 @@ impl<'a> Page<'a> {
         if body.len() != body_len(lacing) || crc.crc() != checksum {
             return malformed(format!("Ogg page {sequence} is damaged"));
         }
-        Ok(Self { last: flags & LAST_PAGE != 0, granule, serial, sequence, lacing, body })
+        let (continued, last) = (flags & CONTINUED != 0, flags & LAST_PAGE != 0);
+        Ok(Self { continued, last, granule, serial, sequence, lacing, body })
     }
 }
 
@@ -74,6 +82,10 @@ impl<'a> Pages<'a> {
 
     /// Reads a page, and gives `take` each packet that ends on it.
     pub(super) fn next(&mut self, mut take: impl FnMut(&[u8]) -> Parsed<()>) -> Parsed<PageEnd> {
+        self.next_with_end(&mut |packet, _| take(packet))
+    }
+
+    pub(super) fn next_with_end(&mut self, take: &mut dyn FnMut(&[u8], &PageEnd) -> Parsed<()>) -> Parsed<PageEnd> {
         self.page.clear();
         self.fill(HEADER_LEN)?;
         if !self.page.starts_with(MAGIC) {
@@ -90,11 +102,11 @@ impl<'a> Pages<'a> {
             _ if self.packet.len() > LONGEST_PACKET => return malformed("an Ogg packet is over 64 MiB long"),
             _ => {}
         }
-        let mut body = Cursor::new(page.body);
+        let (mut body, end) = (Cursor::new(page.body), PageEnd { granule: page.granule, last: page.last });
         for &len in page.lacing {
             self.packet.extend_from_slice(body.take(len)?);
             if len < u8::MAX {
-                take(&self.packet)?;
+                take(&self.packet, &end)?;
                 self.packet.clear();
             }
         }
@@ -103,7 +115,29 @@ impl<'a> Pages<'a> {
         if ends_span && self.source.read_exact(&mut following).is_ok() && following == MAGIC {
             return malformed("it holds several Ogg streams");
         }
-        Ok(PageEnd { granule: page.granule, last: page.last })
+        Ok(end)
+    }
+
+    /// The first page that starts within `bytes` and that decoding can follow on from: it has a position and a whole
+    /// packet, and is not the last.
+    pub(super) fn find(&self, span: Span, bytes: Range<u64>) -> Parsed<Option<Point>> {
+        let mut ahead = Ahead::new(span, bytes.start, PROBE_BYTES);
+        while ahead.skip_to(MAGIC, bytes.end)? {
+            let segments = ahead.peek(HEADER_LEN)?.get(HEADER_LEN - 1).map_or(0, |&segments| usize::from(segments));
+            let body = ahead.peek(HEADER_LEN + segments)?.get(HEADER_LEN..).map_or(0, body_len);
+            let byte = ahead.offset();
+            if let Ok(page) = Page::parse(ahead.peek(HEADER_LEN + segments + body)?) {
+                if self.expected.is_some_and(|(serial, _)| serial != page.serial) {
+                    return malformed("it holds several Ogg streams");
+                }
+                let ends = page.lacing.iter().filter(|&&len| len < u8::MAX).count();
+                if page.granule > 0 && !page.last && ends > usize::from(page.continued) {
+                    return Ok(Some(Point { byte, sample: page.granule as u64 }));
+                }
+            }
+            ahead.skip(1);
+        }
+        Ok(None)
     }
 
     /// The position at the end, if that can be the stream's length.
@@ -113,7 +147,7 @@ impl<'a> Pages<'a> {
     }
 
     /// The position at the end, if `span` ends with the last page of the stream that is being read.
-    fn last_granule(&self, span: Span) -> Parsed<Option<u64>> {
+    pub(super) fn last_granule(&self, span: Span) -> Parsed<Option<u64>> {
         for len in [8 << 10, LONGEST_PAGE] {
             let tail = span.read_up_to(span.len.saturating_sub(len), len)?;
             let mut starts = memchr::memmem::rfind_iter(&tail, MAGIC);

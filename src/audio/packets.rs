@@ -7,33 +7,37 @@ use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
 use symphonia::default::codecs::{FlacDecoder, MpaDecoder};
 use symphonia::default::formats::{FlacReader, MpaReader};
 
-use super::Extent;
+use super::extent::Extent;
 use super::flac_tail::FlacTail;
-use super::mono::Mono;
+use super::sink::Sink;
 use super::span::Span;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
 
 pub(super) enum Codec {
     Flac,
     Mp3,
 }
 
-struct Stream<'a> {
+pub(super) struct Stream<'a> {
     reader: Box<dyn FormatReader + 'a>,
-    parameters: AudioCodecParameters,
-    declared: Option<u64>,
+    pub(super) parameters: AudioCodecParameters,
+    pub(super) declared: Option<u64>,
+    /// Samples that the encoder put before the recording's first.
+    pub(super) delay: u64,
 }
 
-fn open<'a>(codec: &Codec, span: Span<'a>) -> Parsed<Stream<'a>> {
+pub(super) fn open<'a>(codec: &Codec, span: Span<'a>) -> Parsed<Stream<'a>> {
     // Given a source that can seek, the MP3 reader would guess a length, which could not be told from a declared one.
     let source = MediaSourceStream::new(Box::new(ReadOnlySource::new(span)), Default::default());
     let reader: Box<dyn FormatReader> = match codec {
         Codec::Flac => Box::new(FlacReader::try_new(source, Default::default())?),
         Codec::Mp3 => Box::new(MpaReader::try_new(source, Default::default())?),
     };
-    match reader.tracks().first().map(|track| (track.codec_params.clone(), track.num_frames)) {
-        Some((Some(CodecParameters::Audio(parameters)), samples)) => {
-            Ok(Stream { reader, parameters, declared: samples.filter(|&samples| samples > 0) })
+    match reader.tracks().first().map(|track| (track.codec_params.clone(), track.num_frames, track.delay)) {
+        Some((Some(CodecParameters::Audio(parameters)), samples, delay)) => {
+            let (declared, delay) = (samples.filter(|&samples| samples > 0), delay.unwrap_or(0).into());
+            Ok(Stream { reader, parameters, declared, delay })
         }
         _ => malformed("it has no audio track"),
     }
@@ -51,9 +55,9 @@ pub(super) fn declared_extent(codec: &Codec, span: Span) -> Parsed<Option<Extent
     Ok(rate.zip(samples).map(|(rate, samples)| Extent { rate, samples }))
 }
 
-pub(super) fn decode(codec: &Codec, span: Span, out: &mut Mono) -> Parsed<()> {
+pub(super) fn decode(codec: &Codec, span: Span, out: &mut Sink) -> Parsed<()> {
     let span = without_end_tags(span)?;
-    let Stream { mut reader, parameters, declared } = open(codec, span)?;
+    let Stream { mut reader, parameters, declared, .. } = open(codec, span)?;
     let rate = parameters.sample_rate.unwrap_or(0);
     out.admit(rate, declared.unwrap_or(0) as usize)?;
     let mut decoder: Box<dyn AudioDecoder> = match codec {
@@ -69,7 +73,7 @@ pub(super) fn decode(codec: &Codec, span: Span, out: &mut Mono) -> Parsed<()> {
         if tail.is_some() && declared.is_some() && packet.pts.get() != out.extent().samples as i64 {
             return malformed(format!("it is damaged after sample {}", out.extent().samples));
         }
-        out.push_decoded(&decoder.decode(&packet)?)?;
+        out.push_decoded(&decoder.decode(&packet)?, None)?;
         packet_bytes += packet.data.len() as u64;
         first_packet.get_or_insert(packet.data);
     }
@@ -92,7 +96,7 @@ pub(super) fn decode(codec: &Codec, span: Span, out: &mut Mono) -> Parsed<()> {
 }
 
 /// Leaves out an ID3v1 tag, and an APE tag before that.
-fn without_end_tags(mut span: Span) -> Parsed<Span> {
+pub(super) fn without_end_tags(mut span: Span) -> Parsed<Span> {
     if span.len > 128 && span.read_up_to(span.len - 128, 3)? == "TAG" {
         span.len -= 128;
     }

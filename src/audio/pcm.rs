@@ -1,9 +1,11 @@
 //! Samples that are stored one after another, as in WAV and SPHERE.
 
-use super::Extent;
-use super::mono::Mono;
+use std::ops::Range;
+
+use super::extent::Extent;
+use super::sink::Sink;
 use super::span::Span;
-use crate::format::{Parsed, malformed};
+use crate::io::{Parsed, malformed};
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -44,10 +46,12 @@ impl Samples {
         Extent { rate: self.encoding.rate, samples: self.frames }
     }
 
-    pub(super) fn decode(&self, span: Span, out: &mut Mono) -> Parsed<()> {
+    /// `frames` are within its extent.
+    pub(super) fn decode(&self, span: Span, frames: Range<u64>, out: &mut Sink) -> Parsed<()> {
         let Encoding { kind, channels, rate, sample_bytes } = self.encoding;
-        out.admit(rate, self.frames as usize)?;
-        let data = span.read_up_to(self.offset, self.frames * (channels * sample_bytes) as u64)?;
+        let (len, frame_bytes) = (frames.end - frames.start, (channels * sample_bytes) as u64);
+        out.admit(rate, len as usize)?;
+        let data = span.read_up_to(self.offset + frames.start * frame_bytes, len * frame_bytes)?;
         let integer = |bytes| i32::from_le_bytes(bytes) as f32 / 2_147_483_648.0;
         match (kind, sample_bytes) {
             (Kind::Integer, 1) => out.extend(&data, channels, |byte| (f32::from(byte) - 128.0) / 128.0),
@@ -65,7 +69,6 @@ impl Samples {
             (Kind::ALaw, _) => out.extend(&data, channels, a_law),
             (Kind::MuLaw, _) => out.extend(&data, channels, mu_law),
         }
-        Ok(())
     }
 }
 

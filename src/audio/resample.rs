@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler};
 
-use crate::format::{Fault, Parsed};
+use crate::io::{Fault, Parsed};
 
 const CHUNK: usize = 1024;
 const MOST_KEPT: usize = 8;
@@ -21,7 +22,35 @@ fn refused(cause: impl std::fmt::Display) -> Fault {
     Fault::Malformed(format!("it cannot be resampled: {cause}"))
 }
 
+fn between(by_rates: &mut HashMap<(u32, u32), Fft<f32>>, from: u32, to: u32) -> Parsed<&mut Fft<f32>> {
+    if by_rates.len() > MOST_KEPT {
+        by_rates.clear();
+    }
+    Ok(match by_rates.entry((from, to)) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(slot) => {
+            slot.insert(Fft::new(from as usize, to as usize, CHUNK, 1, FixedSync::Both).map_err(refused)?)
+        }
+    })
+}
+
 impl Resamplers {
+    /// The samples that give `wanted` of a converted recording, and how many they give before that.
+    ///
+    /// They are whole blocks of the transform, so the result is that of the whole recording, bit for bit.
+    pub(super) fn source_of(&mut self, wanted: Range<u64>, from: u32, to: u32) -> Parsed<(Range<u64>, usize)> {
+        if from == to {
+            return Ok((wanted, 0));
+        }
+        let resampler = between(&mut self.by_rates, from, to)?;
+        let [block_in, block_out, delay] =
+            [resampler.fft_size_in(), resampler.fft_size_out(), resampler.output_delay()].map(|len| len as u64);
+        // Each block rings on into the next.
+        let first = ((wanted.start + delay) / block_out).saturating_sub(1);
+        let end = (wanted.end + delay).div_ceil(block_out);
+        Ok((first * block_in..end * block_in, (wanted.start - first * block_out) as usize))
+    }
+
     /// Replaces `samples` with `len` samples at the rate `to`.
     pub(super) fn convert(&mut self, samples: &mut Vec<f32>, from: u32, to: u32, len: usize) -> Parsed<()> {
         if from == to || samples.is_empty() {
@@ -31,15 +60,7 @@ impl Resamplers {
         if !samples.iter().fold(true, |sound, sample| sound & (sample.abs() < 1e20)) {
             return Err(refused("a sample is not finite or far past full scale"));
         }
-        if self.by_rates.len() > MOST_KEPT {
-            self.by_rates.clear();
-        }
-        let resampler = match self.by_rates.entry((from, to)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => {
-                slot.insert(Fft::new(from as usize, to as usize, CHUNK, 1, FixedSync::Both).map_err(refused)?)
-            }
-        };
+        let resampler = between(&mut self.by_rates, from, to)?;
         resampler.reset();
         let room = resampler.process_all_needed_output_len(samples.len()).max(len);
         self.spare.clear();

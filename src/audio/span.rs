@@ -5,12 +5,12 @@ use std::io;
 
 use bytes::Bytes;
 
-use crate::format::{OpenFile, Parsed, Source, malformed};
+use crate::io::{OpenFile, Parsed, Source, malformed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
-    file: &'a OpenFile,
-    start: u64,
+    pub(super) file: &'a OpenFile,
+    pub(super) start: u64,
     pub(super) len: u64,
     /// It has an offset and no length, so other clips may follow its own.
     pub(super) open_ended: bool,

@@ -2,7 +2,7 @@
 
 use super::pcm::{Encoding, Kind, Samples};
 use super::span::Span;
-use crate::format::{Parsed, malformed};
+use crate::io::{Parsed, malformed};
 
 const LONGEST_HEADER: u64 = 1 << 20;
 

@@ -2,15 +2,30 @@
 
 use symphonia::core::codecs::audio::well_known::CODEC_ID_VORBIS;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
-use symphonia::core::packet::PacketRef;
-use symphonia::core::units::{Duration, Timestamp};
 use symphonia::default::codecs::VorbisDecoder;
 
-use super::Extent;
-use super::mono::Mono;
+use super::bare::bare;
+use super::extent::Extent;
 use super::ogg::Pages;
+use super::ogg_part::{self, Layout, PartDecoder};
+use super::sink::Sink;
 use super::span::Span;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
+
+/// A quarter of the shortest block.
+const GRAIN: i64 = 16;
+
+/// Where symphonia puts each of a file's channels, since it gives them in WAV's order.
+fn order(channels: u8) -> &'static [usize] {
+    match channels {
+        3 | 5 => &[0, 2, 1],
+        6 => &[0, 2, 1, 4, 5, 3],
+        7 => &[0, 2, 1, 5, 6, 4, 3],
+        8 => &[0, 2, 1, 6, 7, 4, 5, 3],
+        _ => &[],
+    }
+}
 
 /// The sample rate, from the first packet.
 fn identify(packet: &[u8]) -> Parsed<u32> {
@@ -20,10 +35,23 @@ fn identify(packet: &[u8]) -> Parsed<u32> {
     }
 }
 
-pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
+pub(super) fn read_rate(span: Span<'_>) -> Parsed<(u32, Pages<'_>)> {
     let (mut pages, mut rate) = (Pages::new(span, 128), 0);
     pages.next(|packet| identify(packet).map(|found| rate = found))?;
+    Ok((rate, pages))
+}
+
+pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
+    let (rate, pages) = read_rate(span)?;
     Ok(pages.plausible_end(span, rate)?.map(|samples| Extent { rate, samples }))
+}
+
+/// A stream as it is read. It has a decoder once its three headers have come.
+#[derive(Default)]
+struct Stream {
+    packets: usize,
+    headers: Vec<u8>,
+    decoder: Option<VorbisDecoder>,
 }
 
 /// Building a decoder's codebooks costs as much as decoding seconds of speech, and a corpus shares one set.
@@ -44,35 +72,38 @@ impl Vorbis {
         Ok(VorbisDecoder::try_new(&parameters, &Default::default())?)
     }
 
-    pub(super) fn decode(&mut self, span: Span, out: &mut Mono) -> Parsed<()> {
-        let mut pages = Pages::new(span, 64 << 10);
-        let (mut headers, mut packets, mut decoder) = (Vec::new(), 0, None::<VorbisDecoder>);
+    fn take_header(&mut self, stream: &mut Stream, packet: &[u8], out: &mut Sink) -> Parsed<()> {
+        stream.packets += 1;
+        match stream.packets {
+            1 => {
+                out.admit(identify(packet)?, 0)?;
+                out.order = order(packet[11]);
+                stream.headers.extend_from_slice(packet);
+            }
+            2 => {} // the comments
+            _ => {
+                stream.headers.extend_from_slice(packet);
+                stream.decoder = Some(self.take_decoder(&stream.headers)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the stream's decoder for the next stream, and lends it.
+    fn keep(&mut self, stream: Stream) -> Parsed<&mut VorbisDecoder> {
+        let Some(decoder) = stream.decoder else { return malformed("its Vorbis headers are incomplete") };
+        Ok(&mut self.last.insert((stream.headers, decoder)).1)
+    }
+
+    pub(super) fn decode(&mut self, span: Span, out: &mut Sink) -> Parsed<()> {
+        let (mut pages, mut stream) = (Pages::new(span, 64 << 10), Stream::default());
         // The position of the first decoded sample, known once a page of audio has ended.
         let mut start = None;
         let end = loop {
-            let page = pages.next(|packet| {
-                packets += 1;
-                match &mut decoder {
-                    Some(_) if packet.is_empty() => {}
-                    Some(decoder) => {
-                        out.push_decoded(&decoder.decode_ref(&PacketRef::new(
-                            0,
-                            Timestamp::ZERO,
-                            Duration::ZERO,
-                            packet,
-                        ))?)?;
-                    }
-                    None if packets == 1 => {
-                        out.admit(identify(packet)?, 0)?;
-                        headers.extend_from_slice(packet);
-                    }
-                    None if packets == 2 => {} // the comments
-                    None => {
-                        headers.extend_from_slice(packet);
-                        decoder = Some(self.take_decoder(&headers)?);
-                    }
-                }
-                Ok(())
+            let page = pages.next(|packet| match &mut stream.decoder {
+                Some(_) if packet.is_empty() => Ok(()),
+                Some(decoder) => out.push_decoded(&decoder.decode_ref(&bare(packet))?, None),
+                None => self.take_header(&mut stream, packet, out),
             })?;
             if page.last {
                 break page.granule;
@@ -81,16 +112,64 @@ impl Vorbis {
                 start = Some(page.granule - out.samples.len() as i64);
             }
         };
-        let Some(decoder) = decoder else { return malformed("its Vorbis headers are incomplete") };
-        self.last = Some((headers, decoder));
+        self.keep(stream)?;
         let (start, found) = (start.unwrap_or(0), out.samples.len());
         match usize::try_from(end.saturating_sub(start)) {
             Ok(declared) if declared <= found => {
-                out.samples.truncate(declared);
-                out.samples.drain(..declared.min(start.min(0).unsigned_abs() as usize));
+                out.keep(start.min(0).unsigned_abs() as usize..declared);
                 out.admit(out.extent().rate, 0)
             }
             _ => malformed(format!("it is damaged: it ends at sample {end}, and holds {found} from {start} on")),
         }
+    }
+
+    /// Decodes what `out` wants, and returns the stream's length if its end was met.
+    pub(super) fn decode_part(&mut self, span: Span, out: &mut Sink) -> Parsed<Option<u64>> {
+        let (mut pages, mut stream, mut held) = (Pages::new(span, 16 << 10), Stream::default(), 0);
+        let page = loop {
+            let page = pages.next(|packet| match &mut stream.decoder {
+                Some(_) if packet.is_empty() => Ok(()),
+                Some(decoder) => {
+                    held += decoder.decode_ref(&bare(packet))?.frames() as i64;
+                    Ok(())
+                }
+                None => self.take_header(&mut stream, packet, out),
+            })?;
+            if page.last || page.granule > 0 {
+                break page;
+            }
+        };
+        let start = if page.last { 0 } else { page.granule - held };
+        let layout = Layout {
+            rate: out.extent().rate,
+            header_packets: 3,
+            first_granule: page.granule,
+            zero: start.max(0),
+            first: start.min(0),
+            grain: GRAIN,
+            pre_roll: 0,
+        };
+        ogg_part::decode(span, &pages, &layout, &mut Part(self.keep(stream)?), out)
+    }
+}
+
+struct Part<'a>(&'a mut VorbisDecoder);
+
+impl PartDecoder for Part<'_> {
+    /// A packet's samples depend on the packet before it, and on no other.
+    fn restart(&mut self, previous: &[u8]) -> Parsed<()> {
+        self.0.reset();
+        if !previous.is_empty() {
+            self.0.decode_ref(&bare(previous))?;
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self, packet: &[u8], position: i64, out: &mut Sink) -> Parsed<usize> {
+        if packet.is_empty() {
+            return Ok(0);
+        }
+        let decoded = self.0.decode_ref(&bare(packet))?;
+        out.push_decoded(&decoded, Some(position)).map(|()| decoded.frames())
     }
 }

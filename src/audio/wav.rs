@@ -5,7 +5,8 @@
 
 use super::pcm::{Encoding, Kind, Samples};
 use super::span::Span;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;

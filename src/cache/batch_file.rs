@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic::AtomicFile;
+use crate::format::torch;
 use crate::format::zip::{Archive, Entry, ZipWriter};
-use crate::format::{OpenFile, Parsed, Source, expect_write, malformed, torch};
+use crate::io::atomic::AtomicFile;
+use crate::io::{OpenFile, Parsed, Source, expect_write, malformed};
 use crate::tensor::{Buffer, Value};
 
 pub(crate) const DEFAULT_RETRY: Duration = Duration::from_secs(10);

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::comm::Progress;
 use crate::error::{Error, IoContext, Result};
-use crate::format::text::read_versioned_json;
-use crate::format::{atomic, list_names};
+use crate::io::text::read_versioned_json;
+use crate::io::{atomic, list_names};
+use crate::progress::Progress;
 use crate::workers::Workers;
 
 const SIDE_FILE: &str = "rankwise.json";

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use super::batch_file::BatchFileWriter;
 use super::column::{Column, to_items};
 use super::epoch::EpochFolder;
-use crate::comm::{Group, Progress, Status};
+use crate::comm::{Group, Status};
 use crate::error::{Error, Result};
 use crate::format::{Cursor, torch};
+use crate::progress::Progress;
 use crate::tensor::{Buffer, Value};
 
 /// Writes batches that [`CachedBatchLoader`](super::CachedBatchLoader) or AudioCraft can replay.

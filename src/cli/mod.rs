@@ -5,6 +5,7 @@ mod gpu;
 #[cfg(feature = "hdf5")]
 mod merge;
 mod progress;
+mod recipe;
 mod report;
 
 use std::io::Write;
@@ -14,10 +15,14 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use self::recipe::{Section, write_recipe};
 use self::report::Report;
 use crate::comm::{Group, run, run_on};
-use crate::speech::{Recipe, WarmOptions, inspect, warm, write_sample_corpus};
+use crate::loader::{WarmOptions, inspect, warm};
+use crate::speech::write_sample_corpus;
 use crate::tensor::DType;
+
+const READING: &str = "reading the recipe";
 
 /// The data side of multi-rank training. Run it alone, or under mpirun or srun to share out the work.
 #[derive(Parser)]
@@ -32,12 +37,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented recipe and a small generated corpus
+    /// Write a commented recipe for your corpus, or for a small generated one
     Init {
-        /// The folder to write them in
+        /// The folder to write in
         dir: PathBuf,
+        /// Your corpus: a manifest, a folder, or a pattern of shards
+        #[arg(long, value_name = "PATH")]
+        data: Option<PathBuf>,
     },
-    /// Show what a recipe keeps and drops, its steps and its padding
+    /// Show what a recipe or a bare corpus keeps and drops, its steps and its padding
     Inspect {
         #[command(flatten)]
         recipe: RecipeArguments,
@@ -55,9 +63,9 @@ enum Command {
         /// Write epochs 1 to N
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
         epochs: u32,
-        /// The type of the features
-        #[arg(long, value_enum, default_value = "f16")]
-        dtype: FeatureType,
+        /// The type of a SeamlessM4T recipe's features [default: f16]
+        #[arg(long, value_enum)]
+        dtype: Option<FeatureType>,
         /// Replace epochs that hold other batches
         #[arg(long)]
         overwrite: bool,
@@ -80,17 +88,11 @@ enum Command {
 
 #[derive(Args)]
 struct RecipeArguments {
-    /// The recipe's YAML file
+    /// The recipe's YAML file; inspect also takes a corpus's path
     recipe: PathBuf,
     /// The section to use
     #[arg(long, value_name = "S", default_value = "train_data")]
     section: String,
-}
-
-impl RecipeArguments {
-    fn load(&self, group: &Group) -> crate::Result<Recipe> {
-        group.agree("reading the recipe", Recipe::load(&self.recipe, &self.section))
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -143,14 +145,23 @@ impl Arguments {
 
     fn execute(&self, group: &Group) -> anyhow::Result<()> {
         match &self.command {
-            Command::Init { dir } => self.print(group, &group.on_root("init", || write_sample_corpus(dir))?),
+            Command::Init { dir, data: Some(data) } => {
+                self.print(group, &group.on_root("init", || write_recipe(dir, data))?)
+            }
+            Command::Init { dir, data: None } => {
+                self.print(group, &group.on_root("init", || write_sample_corpus(dir))?)
+            }
             Command::Inspect { recipe, skipped } => {
-                self.print(group, &inspect(&recipe.load(group)?, group, *skipped && group.rank() == 0)?)
+                let section = Section::load_or_corpus(&recipe.recipe, &recipe.section);
+                let blueprint = group.agree(READING, section.and_then(|section| section.blueprint(None)))?;
+                self.print(group, &inspect(blueprint, group, *skipped && group.rank() == 0)?)
             }
             Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
-                let options =
-                    WarmOptions { cache, epochs: (*epochs).into(), dtype: (*dtype).into(), overwrite: *overwrite };
-                self.print(group, &warm(&recipe.load(group)?, group, &options)?)
+                let section = Section::load(&recipe.recipe, &recipe.section).map(Section::without_cache);
+                let blueprint =
+                    group.agree(READING, section.and_then(|section| section.blueprint(dtype.map(DType::from))))?;
+                let options = WarmOptions { cache, epochs: (*epochs).into(), overwrite: *overwrite };
+                self.print(group, &warm(blueprint, group, &options)?)
             }
             #[cfg(feature = "hdf5")]
             Command::Merge(arguments) => self.print(group, &arguments.run(group)?),

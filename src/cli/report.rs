@@ -3,8 +3,10 @@
 use indicatif::DecimalBytes;
 use serde::Serialize;
 
+use super::recipe::WrittenRecipe;
 use crate::error::escaped;
-use crate::speech::{Inspection, RowCounts, SampleCorpus, Warming, Written};
+use crate::loader::{Inspection, RowCounts, Warming, Written};
+use crate::speech::SampleCorpus;
 use crate::verify::Verification;
 
 pub(super) trait Report: Serialize {
@@ -36,6 +38,12 @@ impl Report for SampleCorpus {
             format!("wrote {recipe} and {} clips, {:.0} s in all", self.rows, self.audio_seconds),
             format!("next: rankwise inspect {recipe}"),
         ]
+    }
+}
+
+impl Report for WrittenRecipe {
+    fn lines(&self) -> Vec<String> {
+        vec![format!("wrote {}", self.recipe.display()), format!("next: rankwise inspect {}", self.recipe.display())]
     }
 }
 
@@ -71,14 +79,11 @@ impl Report for Inspection {
             }),
         );
         let Self { steps, rows_per_epoch, batch_ranks, .. } = self;
-        let units = self.unit_padding.map_or(String::new(), |share| format!(", units {:.1}%", 100.0 * share));
+        let shares = [("audio", Some(self.audio_padding)), ("text", self.text_padding), ("units", self.unit_padding)];
+        let shown = |(kind, share): (&str, Option<f64>)| Some(format!("{kind} {:.1}%", 100.0 * share?));
         lines.extend([
-            format!("\nepoch 1: {steps} steps, {rows_per_epoch} rows, batch_ranks {batch_ranks}"),
-            format!(
-                "padding: audio {:.1}%, text {:.1}%{units}\n",
-                100.0 * self.audio_padding,
-                100.0 * self.text_padding
-            ),
+            format!("\nfirst epoch: {steps} steps, {rows_per_epoch} rows, batch_ranks {batch_ranks}"),
+            format!("padding: {}\n", shares.into_iter().filter_map(shown).collect::<Vec<_>>().join(", ")),
         ]);
         let tallest = self.histogram.iter().map(|bin| bin.rows).fold(1, u64::max);
         lines.extend(self.histogram.iter().map(|bin| {

@@ -32,4 +32,4 @@ pub(crate) use self::reduce::RING_CHUNK;
 pub use self::reduce::{Number, Reduce};
 pub(crate) use self::run::run_on;
 pub use self::run::{run, run_threads};
-pub(crate) use self::supervise::{Progress, Status};
+pub(crate) use self::supervise::Status;

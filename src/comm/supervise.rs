@@ -4,9 +4,7 @@
 //! compare progress. So nobody waits long in a collective, a failure stops the others early, and there is a total
 //! for a progress bar. A rank whose own count stands still until the deadline has stalled.
 
-use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
@@ -15,52 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::group::Group;
 use super::transport::{Alarm, Patience, Watch};
 use crate::error::{Error, Result};
+use crate::progress::Progress;
 use crate::workers::{catch, lock};
 
 const TICK: Duration = Duration::from_millis(100);
-
-/// How supervised work shows that it is alive, and learns that it should stop.
-#[derive(Clone, Default)]
-pub(crate) struct Progress(Arc<Counters>);
-
-#[derive(Default)]
-struct Counters {
-    done: AtomicU64,
-    beats: AtomicU64,
-    cancelled: AtomicBool,
-}
-
-impl Progress {
-    /// Counts `units` as done; 0 only shows life. Fails once the work is no longer wanted.
-    pub(crate) fn advance(&self, units: u64) -> Result<()> {
-        self.0.done.fetch_add(units, Relaxed);
-        self.0.beats.fetch_add(1, Relaxed);
-        self.check()
-    }
-
-    /// Fails once the work is no longer wanted, and shows no life.
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.0.cancelled.load(Relaxed) { Err(Error::invalid("cancelled")) } else { Ok(()) }
-    }
-
-    /// `out`, showing life as it is written to.
-    pub(crate) fn writer<W: Write>(&self, out: W) -> impl Write + use<W> {
-        Reporting(out, self.clone())
-    }
-}
-
-struct Reporting<W>(W, Progress);
-
-impl<W: Write> Write for Reporting<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.advance(0).map_err(io::Error::other)?;
-        self.0.write(&bytes[..bytes.len().min(16 << 20)])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
 
 /// How far all ranks together have come in some task.
 #[derive(Clone, Copy)]
@@ -117,9 +73,7 @@ impl Group {
                 match receiver.recv_timeout(TICK.min(deadline.unwrap_or(TICK) / 4)) {
                     Ok(Ok(result)) => (value, running) = (Some(result), false),
                     Ok(Err(error)) => (failure, running) = (Some(error), false),
-                    Err(_) if progress.0.beats.load(Relaxed) != beats => {
-                        (beats, watch) = (progress.0.beats.load(Relaxed), new_watch())
-                    }
+                    Err(_) if progress.beats() != beats => (beats, watch) = (progress.beats(), new_watch()),
                     Err(_) => match watch.alarm(watch.waited()) {
                         Some(Alarm::Deadline) => (failure, running) = (Some(watch.stalled(vec![self.rank()])), false),
                         Some(Alarm::Warning) => watch.warn(&[self.rank()]),
@@ -128,11 +82,11 @@ impl Group {
                 }
             }
             failure = failure.or(crate::interrupt::check().err());
-            let own = Report { done: progress.0.done.load(Relaxed), finished: value.is_some() };
+            let own = Report { done: progress.done(), finished: value.is_some() };
             let reports = match self.all_gather_as(start.task, failure.take().map_or(Ok(&own), Err)) {
                 Ok(reports) => reports,
                 Err(error) => {
-                    progress.0.cancelled.store(true, Relaxed);
+                    progress.cancel();
                     if running {
                         // Time to remove its temporary files.
                         let _ = receiver.recv_timeout(10 * TICK);

@@ -1,6 +1,6 @@
 //! Reading little-endian fields without ever running past the end.
 
-use super::{Parsed, malformed};
+use crate::io::{Parsed, malformed};
 
 pub(crate) struct Cursor<'a> {
     rest: &'a [u8],

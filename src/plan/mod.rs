@@ -1,8 +1,10 @@
 //! What each step holds: a pure function of row lengths, settings, seed and epoch.
 //!
-//! The planner does no I/O, knows nothing of speech, and never sees the real rank count. It streams, so its memory
-//! is the shuffle windows and the open buckets.
+//! The planner does no I/O, knows nothing of speech, and never sees the real rank count. Version 1, which
+//! SeamlessM4T's recipes follow, is here: it streams, so its memory is the shuffle windows and the open buckets.
+//! Version 2 is in `band/`.
 
+mod band;
 mod batch;
 mod mix;
 mod order;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::band::{BAND_VERSION, BandPlan, BandSettings, Bands, Size};
 use self::batch::Batches;
 pub(crate) use self::batch::Batching;
 pub(crate) use self::mix::{Mixing, Quota, quotas};

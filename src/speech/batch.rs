@@ -1,9 +1,8 @@
 //! The batch that SeamlessM4T's trainer takes.
 
-use super::item::Item;
-use super::rows::RowReader;
-use crate::error::{Error, Result};
-use crate::tensor::{DType, Tensor, pad_and_stack};
+use crate::error::Result;
+use crate::loader::Batch;
+use crate::tensor::Tensor;
 
 /// One half of a batch. With a row's sequence being eos, language, tokens, eos:
 #[derive(Clone, Debug, PartialEq)]
@@ -65,50 +64,28 @@ impl<T> SpeechBatch<T> {
     }
 }
 
-/// Where a batch stands in its epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Place {
-    pub(super) step: u64,
-    pub(super) micro_batch: usize,
-}
-
 impl SpeechBatch {
-    /// There is at least one item.
-    pub(super) fn collate(items: Vec<Item>, reader: &RowReader, pad: &Tensor, place: Place) -> Result<Self> {
-        let fbanks: Vec<&Tensor> = items.iter().map(|item| &item.fbank).collect();
-        let (features, frames) = pad_and_stack(&fbanks, 0, pad.as_bytes())?;
-        let text = targets(items.iter().map(|item| Some(&item.text)), reader.text.vocabulary.pad_idx)?;
-        let units = |pad| targets(items.iter().map(|item| item.units.as_ref()), pad);
+    /// From the outputs of a recipe's job.
+    pub(super) fn of(batch: Batch) -> Result<Self> {
+        let tensor = |name: &str| batch.tensor(name).cloned();
+        let half = |name: &str| -> Result<SeqsBatch> {
+            Ok(SeqsBatch {
+                src_tokens: None,
+                src_lengths: None,
+                target_tokens: tensor(&format!("{name}_target"))?,
+                prev_output_tokens: tensor(&format!("{name}_previous"))?,
+                target_lengths: tensor(&format!("{name}_lengths"))?,
+                prefix_tokens: tensor(&format!("{name}_prefix"))?,
+            })
+        };
+        let (src_tokens, src_lengths) = (Some(tensor("fbank")?), Some(tensor("fbank_lengths")?));
         Ok(Self {
-            speech_to_text: SeqsBatch { src_tokens: Some(features), src_lengths: Some(frames), ..text },
-            text_to_units: reader.units.as_ref().map(|tokenizer| units(tokenizer.vocabulary.pad_idx)).transpose()?,
-            is_filler: vec![false; items.len()],
-            row_ids: items.into_iter().map(|item| item.id).collect(),
-            step: place.step,
-            micro_batch: place.micro_batch,
+            speech_to_text: SeqsBatch { src_tokens, src_lengths, ..half("text_tokens")? },
+            text_to_units: batch.get("unit_tokens_target").map(|_| half("unit_tokens")).transpose()?,
+            row_ids: batch.id,
+            is_filler: batch.is_filler,
+            step: batch.step,
+            micro_batch: batch.micro_batch,
         })
     }
-}
-
-fn targets<'a>(sequences: impl Iterator<Item = Option<&'a Tensor>>, pad: i64) -> Result<SeqsBatch> {
-    let sequences = sequences.map(|tokens| tokens.ok_or_else(|| Error::invalid("an item has no units"))?.as_slice());
-    let sequences: Vec<&[i64]> = sequences.collect::<Result<_>>()?;
-    let rows = |width: usize, part: fn(&[i64]) -> &[i64]| {
-        Tensor::build(DType::I64, vec![sequences.len(), width], |out| {
-            for (row, sequence) in out.elements_mut().chunks_exact_mut(width).zip(&sequences) {
-                let (ids, padding) = row.split_at_mut(part(sequence).len());
-                ids.copy_from_slice(part(sequence));
-                padding.fill(pad);
-            }
-        })
-    };
-    let width = sequences.iter().map(|sequence| sequence.len() - 1).max().unwrap_or(0);
-    Ok(SeqsBatch {
-        src_tokens: None,
-        src_lengths: None,
-        target_tokens: rows(width, |sequence| &sequence[1..])?,
-        prev_output_tokens: rows(width, |sequence| &sequence[..sequence.len() - 1])?,
-        target_lengths: Tensor::vector(sequences.iter().map(|sequence| sequence.len() as i64 - 1).collect()),
-        prefix_tokens: rows(2, |sequence| &sequence[..2])?,
-    })
 }

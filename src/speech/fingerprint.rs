@@ -6,16 +6,19 @@
 
 use std::fmt::Display;
 
-use super::filter::Limits;
-use super::item;
-use super::recipe::{AudioRecipe, ColumnNames};
+use super::recipe::{AudioRecipe, Recipe};
 use crate::audio::Channels;
+use crate::loader::Limits;
 use crate::plan::{self, Batching, Mixing, Planner, Quota};
+use crate::table::ColumnNames;
 use crate::tensor::DType;
 use crate::text::{TextTokenizer, Vocabulary};
 
-/// The settings that decide which rows a step holds.
-pub(super) fn of_plan(planner: &Planner, limits: &Limits) -> String {
+/// Raise it when a row's stored values change by more than rounding.
+const ITEM_VERSION: u32 = 1;
+
+/// The settings that decide which rows a step holds. Rows count as no shorter than `least_length`.
+pub(super) fn of_plan(planner: &Planner, limits: &Limits, least_length: u32) -> String {
     let Planner { seed, shuffle_window, mixing, batching } = planner;
     let batching = match batching {
         Batching::Fixed(rows) => format!(r#"{{"Fixed":{rows}}}"#),
@@ -30,28 +33,27 @@ pub(super) fn of_plan(planner: &Planner, limits: &Limits) -> String {
     };
     let window = or_null(*shuffle_window);
     let Limits { least_samples: least, most_samples: most, most_text: text, most_units: units } = limits;
-    list([
+    let always = list([
         plan::VERSION.to_string(),
         format!(r#"{{"batching":{batching},"mixing":{mixing},"seed":{seed},"shuffle_window":{window}}}"#),
         format!(r#"{{"least_samples":{least},"most_samples":{most},"most_text":{text},"most_units":{units}}}"#),
-    ])
+    ]);
+    if least_length == 0 { always } else { list([always, least_length.to_string()]) }
 }
 
 /// Everything but the manifest and the audio that a row's tokens and lengths depend on.
-pub(super) fn of_rows(
-    text: &TextTokenizer,
-    units: Option<&Vocabulary>,
-    sample_rate: u32,
-    columns: &ColumnNames,
-    default_language: Option<&str>,
-) -> String {
-    let always = list([
-        list(text.model_digest),
+pub(super) fn of_rows(text: &TextTokenizer, units: Option<&Vocabulary>, recipe: &Recipe) -> String {
+    let mut always = list([
+        list(text.model.digest),
         vocabulary(&text.vocabulary),
         or_null(units.map(vocabulary)),
-        sample_rate.to_string(),
+        recipe.audio.sample_rate.to_string(),
     ]);
-    let ColumnNames { audio, duration, id, language, text, units } = columns;
+    let ColumnNames { audio, duration, id, language, text, units, offset } = &recipe.columns;
+    if offset.is_some() || recipe.format.is_some() {
+        always = list([always, or_null(offset.as_deref().map(string)), or_null(recipe.format.as_deref().map(string))]);
+    }
+    let default_language = recipe.default_lang.as_deref();
     let names = [audio, duration, id, language, text, units].map(String::as_str);
     if names == ["audio", "duration", "id", "tgt_lang", "raw_tgt_text", "tgt_text"] && default_language.is_none() {
         return always;
@@ -74,7 +76,7 @@ pub(super) fn of_items(rows: &str, audio: &AudioRecipe, dtype: DType) -> String 
         Channels::Mean => "mean",
         Channels::First => "first",
     };
-    list([item::VERSION.to_string(), rows.into(), features, string(channels), string(&dtype.to_string())])
+    list([ITEM_VERSION.to_string(), rows.into(), features, string(channels), string(&dtype.to_string())])
 }
 
 fn vocabulary(Vocabulary { bos_idx, eos_idx: eos, langs, pad_idx: pad, size, unk_idx: unk }: &Vocabulary) -> String {

@@ -1,14 +1,11 @@
-//! The fuzz targets that need the loader's insides.
+//! The fuzz targets that need a recipe.
 
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use super::filter::Limits;
-use super::index::{IndexFile, Sources};
-use super::manifest::{Manifest, Wanted};
-use super::rows::Scratch;
-use super::{LoaderState, Recipe, SpeechLoader};
-use crate::comm::{Group, Progress};
+use super::{LoaderState, Recipe, SpeechBlueprint, SpeechLoader};
+use crate::comm::Group;
+use crate::loader::fuzzing::{index_of, read_index};
 use crate::tensor::DType;
 
 pub(crate) fn written(folder: &Path, name: &str, bytes: &[u8]) -> std::path::PathBuf {
@@ -27,49 +24,17 @@ fn recipe(folder: &Path) -> Recipe {
     recipe
 }
 
-pub(crate) fn manifest(bytes: &[u8], folder: &Path) {
-    let (recipe, copies) = (recipe(folder), folder.join("copies"));
-    let listed = (String::new(), written(folder, "manifest", bytes));
-    if let Ok(manifest) = Manifest::open(listed, Wanted { recipe: &recipe, units: true }, &copies, &Progress::default())
-    {
-        for chunk in (0..manifest.chunks()).filter_map(|number| manifest.read_chunk(number).ok()) {
-            let rows = chunk.lines().filter(|&(offset, line)| manifest.is_row(offset, line));
-            rows.for_each(|(_, line)| drop(manifest.columns.split(line)));
-        }
-    }
-    // Two inputs can have one length and one time.
-    let _ = std::fs::remove_dir_all(copies);
-}
-
-pub(crate) fn manifests() -> Vec<Vec<u8>> {
-    let tabs = "title\r\n\r\naudio\traw_tgt_text\ttgt_text\ttgt_lang\r\na.wav:1:2\t\"one\t1 2\teng\r\n";
-    let quoted = "\u{feff}\"Audio\";raw_tgt_text;tgt_text;tgt_lang;duration\na.wav;\"x\n\"\"y\"\"\";1;eng;1,5\n;;;;\n";
-    let json =
-        r#"{"source": {"id": 1, "audio_local_path": "a"}, "target": {"text": "é", "lang": "eng", "units": [1]}}"#;
-    let utf16 = [0xfeff].into_iter().chain(tabs.encode_utf16()).flat_map(u16::to_le_bytes).collect();
-    let mut gzip = Vec::new();
-    std::io::copy(&mut flate2::read::GzEncoder::new(quoted.as_bytes(), Default::default()), &mut gzip).unwrap();
-    vec![tabs.into(), quoted.into(), json.into(), utf16, gzip]
-}
-
 /// The checksum is mended, so that all else is met.
 pub(crate) fn index(bytes: &[u8], folder: &Path) {
-    static SOURCES: OnceLock<Sources> = OnceLock::new();
-    let sources = SOURCES.get_or_init(|| Sources::open(&recipe(folder), &Progress::default()).unwrap());
     let body = &bytes[..bytes.len().saturating_sub(4)];
     let _ = std::fs::remove_file(folder.join("mapped"));
     let path = written(folder, "mapped", &[body, &crc32fast::hash(body).to_le_bytes()].concat());
-    let (limits, mut scratch) = (Limits::new(&recipe(folder), &sources.reader.fbank), Scratch::default());
-    for record in IndexFile::open(&path).iter().flat_map(IndexFile::records) {
-        limits.judge(record);
-        let _ = sources.diagnose(0, record, &mut scratch);
-    }
+    read_index(&SpeechBlueprint(recipe(folder), DType::F16), &path);
 }
 
 pub(crate) fn indexes() -> Vec<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
-    let dataset = super::dataset::Dataset::open(&recipe(folder.path()), &Group::solo().unwrap(), DType::F16);
-    vec![std::fs::read(&dataset.unwrap().sources.index_paths[0]).unwrap()]
+    vec![index_of(Arc::new(SpeechBlueprint(recipe(folder.path()), DType::F16)))]
 }
 
 pub(crate) fn resume(state: &LoaderState, folder: &Path) {

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::hub::HubFile;
 use super::{TextLayout, TextTokenizer, UnitLayout, UnitTokenizer, published};
-use crate::comm::Progress;
 use crate::error::{Error, Result};
-use crate::format::text::{read_yaml, suggest};
+use crate::io::text::{read_yaml, suggest};
+use crate::progress::Progress;
 
 const LONGEST_CHAIN: usize = 32;
 

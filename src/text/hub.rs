@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::comm::Progress;
 use crate::error::{Error, Result};
-use crate::format::{FileLock, user_cache_folder};
+use crate::io::{FileLock, user_cache_folder};
+use crate::progress::Progress;
 
 const HUB: &str = "https://huggingface.co";
 
@@ -122,5 +122,5 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     // A proxy's page of apologies must not be kept for good.
     sentencepiece_rust::SentencePieceProcessor::from_bytes(&bytes)
         .map_err(|cause| Error::invalid(format!("the answer is no SentencePiece model ({cause})")))?;
-    crate::format::atomic::write(path, &bytes)
+    crate::io::atomic::write(path, &bytes)
 }

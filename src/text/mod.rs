@@ -2,6 +2,7 @@
 
 mod card;
 mod hub;
+mod pieces;
 mod published;
 mod tokenizer;
 mod units;
@@ -9,10 +10,11 @@ mod units;
 use serde::Serialize;
 
 pub(crate) use self::card::Card;
+pub(crate) use self::pieces::Pieces;
 pub(crate) use self::tokenizer::{TextLayout, TextTokenizer};
 pub(crate) use self::units::{UnitLayout, UnitTokenizer};
 use crate::error::{Error, Result};
-use crate::format::text::suggest;
+use crate::io::text::suggest;
 
 /// A vocabulary's size and its special ids.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

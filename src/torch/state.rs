@@ -21,7 +21,7 @@ pub fn model_hash(parameters: impl IntoIterator<Item = impl Borrow<Tensor>>) -> 
     for parameter in parameters {
         hasher.update(Compact::on_host(parameter.borrow())?);
     }
-    Ok(crate::format::hex(&hasher.finalize()))
+    Ok(crate::digest::hex(&hasher.finalize()))
 }
 
 /// A copy of every variable on `device`, with no gradient. Floats become `kind`, if one is given.

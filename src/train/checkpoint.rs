@@ -5,10 +5,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::comm::{Group, Progress, Status};
+use crate::comm::{Group, Status};
 use crate::error::{IoContext, Result};
-use crate::format::atomic::{self, AtomicFile};
-use crate::format::{OpenFile, Parsed, Source, check_version, malformed, torch};
+use crate::format::torch;
+use crate::io::atomic::{self, AtomicFile};
+use crate::io::{OpenFile, Parsed, Source, check_version, malformed};
+use crate::progress::Progress;
 use crate::speech::LoaderState;
 use crate::tensor::{Buffer, Value};
 

@@ -3,8 +3,8 @@
 use sha1::{Digest, Sha1};
 
 use crate::comm::Group;
+use crate::digest::hex;
 use crate::error::{Error, Result};
-use crate::format::hex;
 use crate::tensor::{TensorMut, TensorRef};
 
 /// Gives every rank `root`'s values for its named `tensors`, of any dtype: a model's parameters and buffers.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Verification;
-use crate::comm::Progress;
 use crate::error::Result;
+use crate::progress::Progress;
 use crate::store::blocks::{Block, BlockReader, list_blocks, range_faults};
 
 #[derive(Clone, Serialize, Deserialize)]

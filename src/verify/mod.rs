@@ -10,9 +10,10 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::read_embedding;
-use crate::comm::{Group, Progress, Status};
+use crate::comm::{Group, Status};
 use crate::error::{Error, Result};
-use crate::format::list_names;
+use crate::io::list_names;
+use crate::progress::Progress;
 use crate::store::{RecordStore, SIDE_FILE_SUFFIX};
 use crate::workers::Workers;
 

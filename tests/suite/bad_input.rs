@@ -5,7 +5,7 @@ use std::fs;
 use rankwise::speech::SpeechLoader;
 use rankwise::{DType, run_threads};
 
-use crate::support::{Corpus, assert_fails, epoch, ids};
+use crate::support::{Corpus, assert_contains, assert_fails, epoch, ids, noise, rankwise, wav};
 
 const FAIL: &str = "fixed_batch_size: 4; on_bad_row: fail";
 
@@ -126,6 +126,45 @@ fn many_ranks_do_not_hide_that_much_audio_is_lost() {
     let mut loader = SpeechLoader::new(&recipe, &rankwise::Group::detached(1, 4).unwrap(), DType::F32).unwrap();
     (0..200).step_by(2).for_each(|row| corpus.write(&format!("a{row}.wav"), ""));
     assert_fails(loader.iterate_batches().collect::<Result<Vec<_>, _>>(), &["11 of 50 rows"]);
+}
+
+/// Manifest `b` states its durations, and has no audio.
+fn with_a_lost_manifest(seconds: &str) -> Corpus {
+    let corpus = Corpus::of(&[60]);
+    let rows: String = (0..3).map(|row| format!("lost{row}.wav\tone\t1\teng\t{seconds}\n")).collect();
+    corpus.write("b.tsv", format!("audio\traw_tgt_text\ttgt_text\ttgt_lang\tduration\n{rows}"));
+    corpus
+}
+
+#[test]
+fn a_small_manifest_that_is_half_of_every_batch_cannot_fail_for_ever() {
+    let corpus = with_a_lost_manifest("0.1");
+    let keys = "fixed_batch_size: 4; mix: weights; mix_weights: [1, 1]";
+    assert_fails(corpus.batches(keys), &["11 of ", "b.tsv:2", "lost0.wav"]);
+    rankwise(corpus.folder(), "warm recipe.yaml --cache cache").failed(&["11 of ", "b.tsv:2"]);
+    assert_eq!(ids(&corpus.batches("fixed_batch_size: 4; mix: once").unwrap()).len(), 60);
+}
+
+#[test]
+fn a_manifest_that_is_left_out_whole_is_named() {
+    let corpus = with_a_lost_manifest("1500");
+    let lost = ["no row of b.tsv is kept", "3 have too much audio"];
+    assert_fails(corpus.loader("fixed_batch_size: 4; mix: weights; mix_weights: [1, 1]"), &lost);
+    corpus.loader("fixed_batch_size: 4; mix: weights; mix_weights: [1, 0]").unwrap();
+    corpus.write_recipe("fixed_batch_size: 4");
+    assert_contains(&rankwise(corpus.folder(), "warm recipe.yaml --cache cache").succeeded().stderr, &lost);
+}
+
+#[test]
+fn a_row_with_an_unclaimed_offset_never_gets_the_whole_recording() {
+    let corpus = Corpus::empty();
+    corpus.write("long.wav", wav(16_000, 1, &noise(1, 48_000)));
+    corpus.write("part.wav", wav(16_000, 1, &noise(1, 48_000)[16_000..24_000]));
+    corpus.list_clips(["part.wav"]);
+    let part = corpus.batches(FAIL).unwrap().remove(0).speech_to_text;
+    corpus.write("a.tsv", "audio\tstart\tduration\traw_tgt_text\ttgt_text\ttgt_lang\nlong.wav\t1\t0.5\tone\t1\teng\n");
+    assert_fails(corpus.batches(FAIL), &["a.tsv:2", "columns: {offset: start}"]);
+    assert_eq!(corpus.batches(&format!("{FAIL}; columns: {{offset: start}}")).unwrap()[0].speech_to_text, part);
 }
 
 #[test]

@@ -215,6 +215,33 @@ fn the_index_follows_its_manifest_and_survives_damage() {
 }
 
 #[test]
+fn a_new_tokenizer_opens_no_audio() {
+    let corpus = Corpus::of(&[20]);
+    let state = |index: &str, languages: &str| {
+        let tokenizer = format!("text_tokenization: {{spm_path: spm.model, langtoks: [{languages}]}}");
+        corpus.loader(&format!("max_frames_per_batch: 70; index_dir: {index}; {tokenizer}")).unwrap().state().unwrap()
+    };
+    state("index", "eng");
+    let measured = state("other", "deu, eng");
+    (0..20).for_each(|row| fs::remove_file(corpus.path(&format!("a{row}.wav"))).unwrap());
+    assert_eq!(state("index", "deu, eng"), measured);
+}
+
+#[test]
+fn a_job_that_is_mostly_filler_is_warned_of() {
+    let job = Job::new(|_| {
+        let recipe = rankwise::speech::Recipe::load("recipe.yaml", "train_data")?;
+        epoch(&mut SpeechLoader::new(&recipe, &Group::detached(0, Job::case().parse()?)?, DType::F32)?);
+        Ok(())
+    });
+    let corpus = Corpus::of(&[40]);
+    corpus.write_recipe("fixed_batch_size: 4; batch_ranks: 2");
+    let printed = |ranks| job.run(1, corpus.folder(), ranks).succeeded().stderr;
+    assert_eq!(printed("32").matches("75% of the batches are filler").count(), 1);
+    assert!(!printed("8").contains("filler"));
+}
+
+#[test]
 fn timings_name_the_stages_that_ran() {
     let corpus = Corpus::of(&[6]);
     let ran = |timings: rankwise::Timings| {

@@ -14,6 +14,9 @@ mod embedding_cache;
 mod examples;
 #[cfg(feature = "hdf5")]
 mod faults;
+mod folders;
+mod general;
+mod general_faults;
 #[cfg(feature = "cuda")]
 mod gpu;
 #[cfg(all(feature = "cuda", feature = "mpi"))]
@@ -24,13 +27,17 @@ mod manifests;
 mod memory;
 mod ranks;
 mod ranks_mpi;
+mod recipes;
 mod records;
 mod replicas;
 mod resume;
 mod rng;
+mod sampler;
 mod sampling;
+mod spans;
 mod stored;
 mod support;
+mod tables;
 mod tokenizers;
 mod torch_files;
 mod warm;

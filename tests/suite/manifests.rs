@@ -18,7 +18,7 @@ y,a1.wav,quatre,3,fra
 z,a2.wav,\"\",4,eng
 ";
 
-fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+pub fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
     [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(unit).collect()
 }
 
@@ -208,4 +208,47 @@ fn a_packed_manifests_copy_outlives_a_touch_and_follows_an_edit() {
     assert!(corpus.batches(FAIL).unwrap() == first && copies() == before && before.len() == 2);
     corpus.write("a.tsv", packed("two"));
     assert!(corpus.batches(FAIL).unwrap() != first && copies().len() == 2);
+}
+
+#[test]
+fn pandas_quotes_are_warned_of_and_a_format_reads_them() {
+    let corpus = Corpus::of(&[3]);
+    let expected = batches(&corpus, CLEAN, FAIL).unwrap();
+    let pandas = CLEAN.replace("one, \"two\"; three", "\"one, \"\"two\"\"; three\"");
+    let warnings = || rankwise(corpus.folder(), "inspect recipe.yaml --json").succeeded().stderr;
+    assert!(!warnings().contains("quoted_tsv"));
+    assert!(batches(&corpus, &pandas, FAIL).unwrap() != expected);
+    assert_contains(&warnings(), &["a.tsv", "format: quoted_tsv"]);
+    assert!(corpus.batches(&format!("{FAIL}; format: quoted_tsv")).unwrap() == expected);
+    assert!(!warnings().contains("quoted_tsv"));
+    assert_fails(corpus.batches(&format!("{FAIL}; format: kaldi")), &["format", "\"kaldi\""]);
+}
+
+#[test]
+fn an_offset_column_makes_a_segment_once_it_is_named() {
+    let (corpus, samples) = (Corpus::of(&[1]), crate::support::noise(1, 64_000));
+    corpus.write("long.wav", crate::support::wav(16_000, 1, &samples));
+    corpus.write("cut.wav", crate::support::wav(16_000, 1, &samples[24_000..32_000]));
+    let manifest =
+        |audio| format!("audio\traw_tgt_text\ttgt_text\ttgt_lang\tStart\tduration\n{audio}\tone\t1\teng\t1.5\t0.5\n");
+    let expected = batches(&corpus, manifest("cut.wav"), FAIL).unwrap();
+    assert_fails(batches(&corpus, manifest("long.wav"), FAIL), &["a.tsv:2", "offset: Start"]);
+    assert!(corpus.batches(&format!("{FAIL}; columns: {{offset: start}}")).unwrap() == expected);
+    assert_fails(corpus.batches(&format!("{FAIL}; columns: {{offset: begin}}")), &["no column \"begin\""]);
+}
+
+#[test]
+fn the_first_releases_copy_is_still_found() {
+    let corpus = Corpus::of(&[3]);
+    let expected = batches(&corpus, COMMAS, FAIL).unwrap();
+    let made = crate::support::files(&corpus.path("index"));
+    let shelf = made.iter().find_map(|(path, _)| path.to_str()?.split_once('/')).unwrap().0;
+    for (path, bytes) in made.iter().filter(|(path, _)| path.starts_with(shelf)) {
+        let prefix =
+            if path.extension().is_some_and(|end| end == "note") { format!("{shelf}-") } else { String::new() };
+        corpus
+            .write(&format!("index/{}", path.to_str().unwrap().replace('/', "-")), [prefix.as_bytes(), bytes].concat());
+    }
+    std::fs::remove_dir_all(corpus.path("index").join(shelf)).unwrap();
+    assert!(corpus.batches(FAIL).unwrap() == expected && !corpus.path("index").join(shelf).exists());
 }

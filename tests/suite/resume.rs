@@ -95,13 +95,22 @@ fn a_state_for_other_data_or_settings_is_refused() {
     let corpus = Corpus::of(&[20]);
     let state = corpus.loader(TEN_STEPS).unwrap().state().unwrap();
     let restore = |keys: &str, state: &LoaderState| corpus.loader(&format!("{TEN_STEPS}; {keys}"))?.restore(state);
-    assert_fails(restore("seed: 1", &state), &["keys for order"]);
+    assert_fails(restore("seed: 1", &state), &["keys for order", "micro_batches", "expected seed: 0, found seed: 1"]);
     assert_fails(restore("batch_ranks: 2", &state), &["batch_ranks", "the recipe's 2"]);
     let mut newer = serde_json::to_value(&state).unwrap();
     newer["format_version"] = 99.into();
     assert_fails(restore("seed: 0", &serde_json::from_value(newer).unwrap()), &["version is 99"]);
     corpus.edit("a.tsv", "a7\t", "b7\t");
-    assert_fails(restore("seed: 0", &state), &["the manifests"]);
+    assert_fails(restore("seed: 0", &state), &["the manifests", "rows of a.tsv", "strict=False"]);
+
+    let mut changed = corpus.loader(TEN_STEPS).unwrap();
+    take(&mut changed, 3);
+    let state = changed.state().unwrap();
+    for (keys, place) in [("seed: 0", (1, 3)), ("seed: 1", (2, 0))] {
+        let mut loader = corpus.loader(&format!("{TEN_STEPS}; {keys}")).unwrap();
+        loader.restore_next_epoch(&state).unwrap();
+        assert_eq!((loader.epoch(), loader.state().unwrap().step), place);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Kaldi's triangular mel filters, and the logarithm of what they let through.
+//! Kaldi's and Slaney's triangular mel filters, and the logarithm of what they let through.
 
 use super::fft::POWER_GAIN;
 use crate::error::{Error, Result};
@@ -10,6 +10,7 @@ const LOWEST_HERTZ: f32 = 20.0;
 pub(super) struct MelFilters {
     /// Each filter's first bin and its weights.
     filters: Vec<(usize, Vec<f32>)>,
+    least_energy: f32,
 }
 
 /// In `f32` like Kaldi's, whose rounding decides the weights at a filter's edges.
@@ -17,14 +18,30 @@ fn mel(hertz: f32) -> f32 {
     1127.0 * (1.0 + hertz / 700.0).ln()
 }
 
+/// Slaney's scale is linear up to here, and then rises by 27 for each factor of 6.4.
+const KNEE_HERTZ: f64 = 1000.0;
+const KNEE_MEL: f64 = 15.0;
+
+fn slaney_mel(hertz: f64) -> f64 {
+    match hertz / KNEE_HERTZ {
+        ratio @ ..1.0 => KNEE_MEL * ratio,
+        ratio => KNEE_MEL + 27.0 * ratio.log(6.4),
+    }
+}
+
+fn slaney_hertz(mel: f64) -> f64 {
+    KNEE_HERTZ * if mel < KNEE_MEL { mel / KNEE_MEL } else { 6.4f64.powf((mel - KNEE_MEL) / 27.0) }
+}
+
 impl MelFilters {
-    pub(super) fn new(count: usize, sample_rate: u32, fft_size: usize) -> Result<Self> {
+    /// Triangles of height 1 on the mel scale, which end `margin` hertz below Nyquist.
+    pub(super) fn kaldi(count: usize, sample_rate: u32, fft_size: usize, margin: f32) -> Result<Self> {
         let refused = |cause| Error::invalid(format!("{count} mel bins are too {cause} at {sample_rate} Hz"));
         if !(3..=fft_size / 2).contains(&count) {
             return Err(refused(if count < 3 { "few" } else { "many" }));
         }
         let (low, bin_width) = (mel(LOWEST_HERTZ), sample_rate as f32 / fft_size as f32);
-        let spacing = (mel(sample_rate as f32 / 2.0) - low) / (count as f32 + 1.0);
+        let spacing = (mel(sample_rate as f32 / 2.0 - margin) - low) / (count as f32 + 1.0);
         let bins: Vec<f32> = (0..fft_size / 2).map(|bin| mel(bin_width * bin as f32)).collect();
         let filter = |number: usize| {
             let [left, centre, right] = [0, 1, 2].map(|edge| low + (number + edge) as f32 * spacing);
@@ -36,7 +53,24 @@ impl MelFilters {
             // Of 128 filters at 16 kHz, one covers no bin. Its feature is constant, as in fairseq2.
             (first, bins[first..].iter().take_while(|&&mel| mel < right).map(weight).collect())
         };
-        Ok(Self { filters: (0..count).map(filter).collect() })
+        Ok(Self { filters: (0..count).map(filter).collect(), least_energy: f32::EPSILON })
+    }
+
+    /// Triangles of area 1 in hertz, from 0 to Nyquist.
+    pub(super) fn slaney(count: usize, sample_rate: u32, fft_size: usize, least_energy: f32) -> Self {
+        let spacing = slaney_mel(f64::from(sample_rate) / 2.0) / (count + 1) as f64;
+        let bins: Vec<f64> =
+            (0..fft_size / 2).map(|bin| f64::from(sample_rate) * bin as f64 / fft_size as f64).collect();
+        let filter = |number: usize| {
+            let [left, centre, right] = [0, 1, 2].map(|edge| slaney_hertz((number + edge) as f64 * spacing));
+            let first = bins.partition_point(|&hertz| hertz <= left);
+            let height = 2.0 / (right - left) / f64::from(POWER_GAIN);
+            let weight = |hertz: &f64| {
+                (height * ((hertz - left) / (centre - left)).min((right - hertz) / (right - centre))) as f32
+            };
+            (first, bins[first..].iter().take_while(|&&hertz| hertz < right).map(weight).collect())
+        };
+        Self { filters: (0..count).map(filter).collect(), least_energy }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -53,7 +87,7 @@ impl MelFilters {
             *out = energy;
         }
         for out in out {
-            *out = log(s, s.max(*out, splat(f32::EPSILON)));
+            *out = log(s, s.max(*out, splat(self.least_energy)));
         }
     }
 }

@@ -1,24 +1,36 @@
-//! Kaldi's log-mel filterbank, eight frames at a time.
+//! Kaldi's log-mel filterbank, and Whisper's, eight frames at a time.
 
 mod fft;
 mod mel;
+mod samples;
+mod standardize;
 #[cfg(test)]
 mod tests;
+mod whisper;
 
 use std::fmt;
 
 use self::fft::Fft;
 use self::mel::MelFilters;
-use super::check_rate;
+use self::samples::{LOUDEST, check_samples, columns, stretch};
+use self::standardize::standardize;
+pub(crate) use self::whisper::WhisperMel;
+use super::extent::check_rate;
 use crate::error::{Error, Result};
 use crate::simd::{F32x8, InstructionSet, Kernel, LANES, Lanes, splat};
 use crate::tensor::{Buffer, DType, Tensor};
 
 const PREEMPHASIS: f32 = 0.97;
-/// Keeps silence and single frames finite when they are standardised.
-const LEAST_DEVIATION: f64 = 1e-5;
-/// Past this, a scaled sample could overflow the power spectrum.
-const LOUDEST: f32 = 1e12;
+
+/// Whose version of Kaldi's recipe is followed.
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Fairseq2,
+    /// Frames are centred on their shifts, so they pass the clip's ends; and the filters stop 400 Hz short.
+    Lhotse,
+    /// Differs from fairseq2's only in what it divides a nearly constant bin by.
+    Transformers,
+}
 
 /// How [`Fbank`] computes. The defaults are SeamlessM4T's.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +65,7 @@ impl Default for FbankOptions {
 #[derive(Clone)]
 pub struct Fbank {
     options: FbankOptions,
+    style: Style,
     /// With the waveform's scale folded in.
     window: Vec<f32>,
     shift: usize,
@@ -64,32 +77,65 @@ pub struct Fbank {
 impl Fbank {
     /// Works out the window and the filters.
     pub fn new(options: &FbankOptions) -> Result<Self> {
+        Self::in_style(options, Style::Fairseq2)
+    }
+
+    /// Lhotse's `Fbank`, for clips of one window or more.
+    pub(crate) fn lhotse(sample_rate: u32, num_mel_bins: usize) -> Result<Self> {
+        let options = FbankOptions { sample_rate, num_mel_bins, waveform_scale: 1.0, standardize: false };
+        Self::in_style(&options, Style::Lhotse)
+    }
+
+    /// transformers' `SeamlessM4TFeatureExtractor` at 16 kHz, before it joins frames.
+    pub(crate) fn w2v_bert(num_mel_bins: usize) -> Result<Self> {
+        Self::in_style(&FbankOptions { num_mel_bins, ..Default::default() }, Style::Transformers)
+    }
+
+    fn in_style(options: &FbankOptions, style: Style) -> Result<Self> {
         let &FbankOptions { sample_rate, waveform_scale, .. } = options;
         check_rate(sample_rate).map_err(Error::invalid)?;
         if !waveform_scale.is_normal() {
             return Err(Error::mismatch("the waveform's scale", "a finite number other than 0", waveform_scale));
         }
-        // Truncated in `f32`, as Kaldi does.
-        let [len, shift] = [25.0, 10.0].map(|milliseconds| (sample_rate as f32 * 0.001 * milliseconds) as usize);
+        // Kaldi truncates in `f32`, and Lhotse in `f64`.
+        let ([len, shift], margin) = match style {
+            Style::Lhotse => ([0.025, 0.01].map(|seconds| (f64::from(sample_rate) * seconds) as usize), 400.0),
+            _ => ([25.0, 10.0].map(|milliseconds| (sample_rate as f32 * 0.001 * milliseconds) as usize), 0.0),
+        };
         let hann = |index: usize| 0.5 - 0.5 * (std::f64::consts::TAU * index as f64 / (len - 1) as f64).cos();
         Ok(Self {
             options: options.clone(),
+            style,
             window: (0..len).map(|index| hann(index).powf(0.85) as f32 * waveform_scale).collect(),
             shift,
             fft: Fft::new(len.next_power_of_two()),
-            mel: MelFilters::new(options.num_mel_bins, sample_rate, len.next_power_of_two())?,
+            mel: MelFilters::kaldi(options.num_mel_bins, sample_rate, len.next_power_of_two(), margin)?,
             instructions: InstructionSet::best(),
         })
     }
 
+    pub(crate) fn options(&self) -> &FbankOptions {
+        &self.options
+    }
+
     /// How many frames so many samples give.
     pub fn frames(&self, samples: usize) -> usize {
-        samples.checked_sub(self.window.len()).map_or(0, |rest| 1 + rest / self.shift)
+        samples.checked_sub(self.window.len()).map_or(0, |rest| 1 + (rest + self.overhang()) / self.shift)
     }
 
     /// The fewest samples that give `frames`, which is at least 1.
     pub(crate) fn least_samples(&self, frames: u64) -> u64 {
-        self.window.len() as u64 + (frames - 1) * self.shift as u64
+        self.window.len() as u64 + ((frames - 1) * self.shift as u64).saturating_sub(self.overhang() as u64)
+    }
+
+    /// How far the first frame starts before the clip.
+    fn lead(&self) -> usize {
+        if self.style == Style::Lhotse { (self.window.len() - self.shift) / 2 } else { 0 }
+    }
+
+    /// How far the frames may pass the clip, at both ends together.
+    fn overhang(&self) -> usize {
+        if self.style == Style::Lhotse { self.window.len() - self.shift.div_ceil(2) } else { 0 }
     }
 
     /// The `[frames, bins]` features of mono `samples`, whose full scale is 1, as `F32`, `F16` or `BF16`.
@@ -115,11 +161,7 @@ impl Fbank {
         let (blocks, rest) = frame.as_chunks_mut::<LANES>();
         let mut sums = [splat(0.0); 2];
         for (number, block) in blocks.iter_mut().enumerate() {
-            let mut square = [splat(0.0); LANES];
-            for lane in 0..LANES {
-                square[lane].0.copy_from_slice(&rows[lane][number * LANES..][..LANES]);
-            }
-            *block = s.transpose(square);
+            *block = columns(s, &rows, number * LANES);
             for (index, &column) in block.iter().enumerate() {
                 sums[index % 2] = s.add(sums[index % 2], column);
             }
@@ -162,8 +204,11 @@ impl Kernel for Clip<'_> {
         let mut scratch = vec![splat(0.0); size + (size / 2 + 1) + bins.next_multiple_of(LANES)];
         let (signal, rest) = scratch.split_at_mut(size);
         let (power, energies) = rest.split_at_mut(size / 2 + 1);
+        let mut spare = Vec::new();
         for (group, rows) in features.chunks_mut(LANES * bins).enumerate() {
-            fbank.load_frames(s, &samples[group * LANES * fbank.shift..], rows.len() / bins, signal);
+            let (start, frames) = ((group * LANES * fbank.shift) as isize - fbank.lead() as isize, rows.len() / bins);
+            let len = (frames - 1) * fbank.shift + fbank.window.len();
+            fbank.load_frames(s, stretch(samples, start, len, mirrored, &mut spare), frames, signal);
             fbank.fft.power(s, signal.as_chunks_mut().0, power);
             fbank.mel.log_energies(s, power, energies);
             for (block, &energies) in energies.as_chunks().0.iter().enumerate() {
@@ -177,46 +222,17 @@ impl Kernel for Clip<'_> {
             }
         }
         if fbank.options.standardize && !features.is_empty() {
-            standardize(features, bins);
+            let deviation: fn(f64) -> f64 = match fbank.style {
+                Style::Transformers => |variance| (variance + 1e-7).sqrt(),
+                _ => |variance| variance.sqrt().max(1e-5),
+            };
+            standardize(features, bins, deviation);
         }
         Ok(())
     }
 }
 
-#[inline(always)]
-fn check_samples(samples: &[f32], limit: f32) -> Result<()> {
-    // Magnitudes order as their bits do, with NaN above all; an integer maximum vectorises.
-    let mut loudest = 0;
-    for sample in samples {
-        loudest = loudest.max(sample.abs().to_bits());
-    }
-    match f32::from_bits(loudest) {
-        loudest if loudest <= limit => Ok(()),
-        loudest => Err(Error::invalid(format!("a sample is not finite or far past full scale ({loudest:e})"))),
-    }
-}
-
-/// Sums are taken about the first frame, so that a constant bin comes out as exactly zero.
-#[inline(always)]
-fn standardize(features: &mut [f32], bins: usize) {
-    let frames = (features.len() / bins) as f64;
-    let (mut sums, mut squares) = (vec![0f64; bins], vec![0f64; bins]);
-    for row in features.chunks_exact(bins) {
-        for bin in 0..bins {
-            let offset = f64::from(row[bin] - features[..bins][bin]);
-            sums[bin] += offset;
-            squares[bin] += offset * offset;
-        }
-    }
-    let (mut means, mut gains) = (vec![0f32; bins], vec![0f32; bins]);
-    for bin in 0..bins {
-        let variance = (squares[bin] - sums[bin] * sums[bin] / frames).max(0.0) / (frames - 1.0).max(1.0);
-        means[bin] = (f64::from(features[bin]) + sums[bin] / frames) as f32;
-        gains[bin] = variance.sqrt().max(LEAST_DEVIATION).recip() as f32;
-    }
-    for row in features.chunks_exact_mut(bins) {
-        for bin in 0..bins {
-            row[bin] = (row[bin] - means[bin]) * gains[bin];
-        }
-    }
+/// The sample at an end is repeated. A clip with frames is a window long, so one reflection is enough.
+fn mirrored(samples: &[f32], index: isize) -> f32 {
+    samples[if index < 0 { -1 - index } else { 2 * samples.len() as isize - 1 - index } as usize]
 }

@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 pub use self::key::EmbeddingKey;
 use self::key::{Name, name_of};
 use self::memory::Memory;
+use crate::digest::{digest, hex};
 use crate::error::{Error, IoContext, Result, warn};
-use crate::format::atomic::AtomicFile;
-use crate::format::{OpenFile, Source, digest, hex, malformed, torch};
+use crate::format::torch;
+use crate::io::atomic::AtomicFile;
+use crate::io::{OpenFile, Source, malformed};
 use crate::tensor::{Tensor, Value, stack};
 use crate::workers::Workers;
 

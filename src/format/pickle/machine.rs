@@ -1,7 +1,8 @@
 //! The pickle stack machine. It builds a graph, since a pickle can share a value and change it afterwards.
 
 use super::op;
-use crate::format::{Cursor, Parsed, malformed};
+use crate::format::Cursor;
+use crate::io::{Parsed, malformed};
 use crate::tensor::Construction;
 
 /// A node's place in its graph.

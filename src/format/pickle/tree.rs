@@ -2,7 +2,7 @@
 
 use super::MAX_DEPTH;
 use super::machine::{Graph, Id, Instance, Node};
-use crate::format::{Parsed, malformed};
+use crate::io::{Parsed, malformed};
 use crate::tensor::{Construction, Object, Tensor, Value};
 
 /// A tree may take this much memory, and [`EXPANSION`] more for each byte of the pickle.

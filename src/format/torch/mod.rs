@@ -8,9 +8,9 @@ use std::path::Path;
 
 pub(crate) use self::read::{decode, decode_one_of};
 pub(crate) use self::write::encode;
-use super::OpenFile;
-use super::atomic::AtomicFile;
 use crate::error::{IoContext, Result};
+use crate::io::OpenFile;
+use crate::io::atomic::AtomicFile;
 use crate::tensor::{DType, Value};
 
 /// The dtypes that have a storage class of their own. Newer ones use `UntypedStorage` and name their dtype.

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::rebuild::{Rebuilder, StorageRef};
+use crate::format::Cursor;
 use crate::format::pickle::{Graph, Node, Tree};
 use crate::format::zip::{Archive, Entry, is_zip};
-use crate::format::{Cursor, Parsed, malformed};
+use crate::io::{Parsed, malformed};
 use crate::tensor::Value;
 
 const LEGACY_MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::STORAGE_CLASSES;
 use crate::format::pickle::{Graph, Id, Instance, Node, Tensors};
-use crate::format::{Parsed, malformed};
+use crate::io::{Parsed, malformed};
 use crate::tensor::{DType, Strided, Tensor, byte_len};
 
 /// Views may be copied out to this many bytes, and [`EXPANSION`] more for each byte of the file. A stride of 0 lets a

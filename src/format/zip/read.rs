@@ -5,8 +5,8 @@ use std::io::Read;
 use bytes::Bytes;
 
 use super::*;
-use crate::format::source::Window;
-use crate::format::{Cursor, Parsed, Source, malformed, most_inflated};
+use crate::format::{Cursor, most_inflated};
+use crate::io::{Parsed, Source, Window, malformed};
 
 const END_LEN: usize = 22;
 const LOCATOR_LEN: usize = 20;

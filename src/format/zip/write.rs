@@ -139,7 +139,7 @@ mod tests {
     use std::io::{Seek, SeekFrom};
 
     use super::*;
-    use crate::format::OpenFile;
+    use crate::io::OpenFile;
 
     #[test]
     fn the_length_and_checksum_are_those_of_the_bytes() {

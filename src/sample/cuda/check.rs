@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::GpuSampler;
 use super::launch::ReadJob;
-use crate::comm::Progress;
 use crate::device::{DeviceBuffer, DeviceStream, DeviceTensor};
 use crate::error::{Error, Result};
+use crate::progress::Progress;
 use crate::sample::cases::{self, Path};
 use crate::sample::{PerRow, Randomness, Sampler, vae_sample_with_noise};
 use crate::simd::InstructionSet;

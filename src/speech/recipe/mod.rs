@@ -1,15 +1,16 @@
 //! One section of a SeamlessM4T recipe.
 
-mod columns;
 mod file;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::columns::ColumnNames;
 use crate::audio::Channels;
 use crate::error::{Error, Result};
+use crate::io::keys::{self, null_as_default, null_as_default_of};
+use crate::loader::{OnBadRow, Policy, check_counts};
+use crate::table::ColumnNames;
 
 /// What a [`SpeechLoader`](super::SpeechLoader) loads, and how. The fields are the keys of a recipe's section, which
 /// `docs/recipes.md` describes; the default is a section with no keys.
@@ -17,12 +18,15 @@ use crate::error::{Error, Result};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Recipe {
-    /// Manifest names, separated by commas.
+    /// Manifest names, separated by commas. A recipe may also give them as a list.
+    #[serde(deserialize_with = "names")]
     pub manifest_list: Option<String>,
     /// A file of manifest names, one a line.
     pub manifest_list_path: Option<PathBuf>,
     /// The folder that manifest names are relative to.
     pub manifest_path_prefix: Option<PathBuf>,
+    /// `tsv`, `quoted_tsv`, `csv` or `jsonl`, where the manifests' content does not tell.
+    pub format: Option<String>,
     /// What the manifests' columns are called.
     #[serde(deserialize_with = "null_as_default")]
     pub columns: ColumnNames,
@@ -40,26 +44,36 @@ pub struct Recipe {
     /// Accepted and ignored, as upstream.
     unit_tokenizer_name: Option<String>,
     /// Accepted and ignored, as upstream.
+    #[serde(deserialize_with = "keys::flag")]
     prepend_tgt_lang_tag: Option<bool>,
     /// The value that features are padded with.
     #[serde(deserialize_with = "null_as_default")]
     pub fbank_feats_pad_idx: f32,
     /// Rows for each rank. It wins over both budgets.
+    #[serde(deserialize_with = "keys::count")]
     pub fixed_batch_size: Option<usize>,
     /// Padded audio frames for each rank. It wins over the token budget.
+    #[serde(deserialize_with = "keys::count")]
     pub max_frames_per_batch: Option<usize>,
     /// Padded text tokens for each rank.
+    #[serde(deserialize_with = "keys::count")]
     pub max_tgt_text_tokens_per_batch: Option<usize>,
+    /// The most rows for each rank under either budget.
+    #[serde(deserialize_with = "keys::count")]
+    pub max_batch_size: Option<usize>,
     /// Longer clips are left out.
     pub max_seconds_per_input_audio: Option<f64>,
     /// Longer texts are left out. The closing eos counts.
+    #[serde(deserialize_with = "keys::count")]
     pub max_tgt_text_tokens_per_sample: Option<u32>,
     /// Longer unit sequences are left out. The closing eos counts.
+    #[serde(deserialize_with = "keys::count")]
     pub max_units_per_sample: Option<u32>,
     /// Rows shuffled together; 0 shuffles whole manifests.
+    #[serde(deserialize_with = "keys::count")]
     pub shuffle_window: Option<usize>,
     /// With the epoch's number, it decides the order.
-    #[serde(deserialize_with = "null_as_default")]
+    #[serde(deserialize_with = "seed")]
     pub seed: u64,
     /// How manifests are mixed.
     #[serde(deserialize_with = "null_as_default")]
@@ -69,6 +83,7 @@ pub struct Recipe {
     /// For [`Mix::Temperature`].
     pub mix_temperature: Option<f64>,
     /// The rank count that batch sizes are stated for. The default is the resume state's, the cache's or the real one.
+    #[serde(deserialize_with = "keys::count")]
     pub batch_ranks: Option<usize>,
     /// Batches for each rank and step.
     #[serde(deserialize_with = "micro_batches")]
@@ -80,9 +95,10 @@ pub struct Recipe {
     #[serde(deserialize_with = "max_bad_fraction")]
     pub max_bad_fraction: f64,
     /// Worker threads. The default is this rank's cores.
+    #[serde(deserialize_with = "keys::count")]
     pub num_threads: Option<usize>,
     /// Batches made ahead of the one in use. A recipe may spell it `prefech_batches`, as upstream does.
-    #[serde(rename = "prefech_batches", alias = "prefetch_batches")]
+    #[serde(rename = "prefech_batches", alias = "prefetch_batches", deserialize_with = "keys::count")]
     pub prefetch_batches: Option<usize>,
     /// Where indexes are kept. The default is in the user's cache folder.
     pub index_dir: Option<PathBuf>,
@@ -138,6 +154,7 @@ pub struct UnitRecipe {
     /// A published model's name or a card's path. It wins over `num_units`.
     pub from_model: Option<String>,
     /// Units run from 0 to one below this.
+    #[serde(deserialize_with = "keys::count")]
     pub num_units: Option<u32>,
     /// The languages that go with `num_units`, in the order of their ids.
     pub langtoks: Option<Vec<String>>,
@@ -159,34 +176,35 @@ pub enum Mix {
     Temperature,
 }
 
-/// What a row that cannot be used does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum OnBadRow {
-    /// It is counted, reported and left out, up to `max_bad_fraction`.
-    #[default]
-    Skip,
-    /// It ends the job.
-    Fail,
-}
+null_as_default_of!(Recipe:
+    seed: u64 = keys::count,
+    micro_batches: usize = keys::count,
+    max_bad_fraction: f64 = Option::deserialize,
+);
+null_as_default_of!(AudioRecipe:
+    audio_root_dir: PathBuf = Option::deserialize,
+    sample_rate: u32 = keys::count,
+    channels: Channels = Option::deserialize,
+    fbanks_standardize_audio: bool = keys::flag,
+    fbanks_num_mel_bins: usize = keys::count,
+    fbanks_waveform_scale: f32 = Option::deserialize,
+);
 
-fn null_as_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(value: D) -> Result<T, D::Error> {
-    Option::deserialize(value).map(Option::unwrap_or_default)
-}
+fn names<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    use serde_json::Value as Json;
 
-/// The same for keys whose default is not their type's.
-macro_rules! null_as_default_of {
-    ($section:ty: $($key:ident: $type:ty),*) => {$(
-        fn $key<'de, D: serde::Deserializer<'de>>(value: D) -> Result<$type, D::Error> {
-            Ok(Option::deserialize(value)?.unwrap_or_else(|| <$section>::default().$key))
-        }
-    )*};
+    // A manifest may be named by a number.
+    let name = |name: Json| match name {
+        Json::String(name) => Ok(name),
+        Json::Number(_) | Json::Bool(_) => Ok(name.to_string()),
+        _ => Err(serde::de::Error::custom(format!("{name} is no manifest's name"))),
+    };
+    match Json::deserialize(value)? {
+        Json::Null => Ok(None),
+        Json::Array(names) => Ok(Some(names.into_iter().map(name).collect::<Result<Vec<_>, _>>()?.join(","))),
+        one => name(one).map(Some),
+    }
 }
-
-null_as_default_of!(Recipe: micro_batches: usize, max_bad_fraction: f64);
-null_as_default_of!(AudioRecipe: audio_root_dir: PathBuf, sample_rate: u32, channels: Channels);
-null_as_default_of!(AudioRecipe: fbanks_standardize_audio: bool, fbanks_num_mel_bins: usize, fbanks_waveform_scale: f32);
 
 impl Default for Recipe {
     fn default() -> Self {
@@ -194,6 +212,7 @@ impl Default for Recipe {
             manifest_list: None,
             manifest_list_path: None,
             manifest_path_prefix: None,
+            format: None,
             columns: ColumnNames::default(),
             default_lang: None,
             audio: AudioRecipe::default(),
@@ -205,6 +224,7 @@ impl Default for Recipe {
             fixed_batch_size: None,
             max_frames_per_batch: None,
             max_tgt_text_tokens_per_batch: None,
+            max_batch_size: None,
             max_seconds_per_input_audio: Some(15.0),
             max_tgt_text_tokens_per_sample: Some(300),
             max_units_per_sample: Some(1500),
@@ -239,23 +259,21 @@ impl Default for AudioRecipe {
 }
 
 impl Recipe {
+    pub(super) fn policy(&self) -> Policy {
+        Policy { on_bad_row: self.on_bad_row, max_bad_fraction: self.max_bad_fraction }
+    }
+
     /// Checks what can be checked without opening a file.
     pub(super) fn validate(&self) -> Result<()> {
-        let counts = [
-            ("fixed_batch_size", self.fixed_batch_size, usize::MAX),
-            ("max_frames_per_batch", self.max_frames_per_batch, usize::MAX),
-            ("max_tgt_text_tokens_per_batch", self.max_tgt_text_tokens_per_batch, usize::MAX),
-            ("batch_ranks", self.batch_ranks, usize::MAX),
-            ("micro_batches", Some(self.micro_batches), 1 << 16),
-            ("num_threads", self.num_threads, 1 << 12),
-        ];
-        for (key, count, most) in counts {
-            match count {
-                Some(0) => return Err(Error::mismatch(key, "at least 1", 0)),
-                Some(count) if count > most => return Err(Error::mismatch(key, format!("at most {most}"), count)),
-                _ => {}
-            }
-        }
+        check_counts(&[
+            ("fixed_batch_size", self.fixed_batch_size),
+            ("max_frames_per_batch", self.max_frames_per_batch),
+            ("max_tgt_text_tokens_per_batch", self.max_tgt_text_tokens_per_batch),
+            ("max_batch_size", self.max_batch_size),
+            ("batch_ranks", self.batch_ranks),
+            ("micro_batches", Some(self.micro_batches)),
+            ("num_threads", self.num_threads),
+        ])?;
         for (key, value) in [
             ("max_seconds_per_input_audio", self.max_seconds_per_input_audio),
             ("mix_temperature", self.mix_temperature),
@@ -264,9 +282,7 @@ impl Recipe {
                 return Err(Error::mismatch(key, "a number above 0", value));
             }
         }
-        if !(0.0..=1.0).contains(&self.max_bad_fraction) {
-            return Err(Error::mismatch("max_bad_fraction", "0 to 1", self.max_bad_fraction));
-        }
+        self.policy().check()?;
         if let Some(weight) = self.mix_weights.iter().flatten().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
             return Err(Error::mismatch("mix_weights", "finite numbers from 0 up", weight));
         }

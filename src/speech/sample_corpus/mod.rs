@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic;
+use crate::io::atomic;
 use crate::rng::Stream;
 
 const RATE: u32 = 16_000;

@@ -9,7 +9,7 @@ use rust_hdf5::{ByteOrder, DatatypeMessage, FloatNormalization, H5Dataset, H5Fil
 
 use super::Block;
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic::AtomicFile;
+use crate::io::atomic::AtomicFile;
 use crate::tensor::{Buffer, DType, TensorRef};
 use crate::workers::catch;
 

@@ -7,7 +7,7 @@ use super::hdf5::{self, BlockReader};
 use super::layout::{Block, block_name, block_ranges, list_blocks};
 use crate::comm::{Group, Status};
 use crate::error::{Error, IoContext, Result, warn};
-use crate::format::{atomic, list_names};
+use crate::io::{atomic, list_names};
 use crate::tensor::{Tensor, TensorRef};
 
 const TASK: &str = "looking for missing blocks";

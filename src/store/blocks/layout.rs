@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::format::list_names;
+use crate::io::list_names;
 
 const EXTENSION: &str = ".hdf5";
 

@@ -8,10 +8,11 @@ use ndarray::Array2;
 
 use super::hdf5::BlockReader;
 use super::layout::{Block, list_blocks, range_faults};
-use crate::comm::{Progress, own_cores};
+use crate::comm::own_cores;
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic::{self, AtomicFile};
 use crate::format::npy;
+use crate::io::atomic::{self, AtomicFile};
+use crate::progress::Progress;
 use crate::tensor::{Buffer, DType, byte_len, prefer_huge_pages};
 use crate::workers::try_each;
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::Schema;
 use super::side_file::{SideFile, side_path};
 use crate::error::{Error, IoContext, Result};
-use crate::format::expect_write;
+use crate::io::expect_write;
 use crate::tensor::Buffer;
 
 /// Tells a file from a later one under its name.

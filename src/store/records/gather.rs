@@ -17,8 +17,8 @@ use super::ram::{Ram, segment_bytes};
 use super::{Backing, Record, RecordStore};
 use crate::comm::Group;
 use crate::error::{Error, IoContext, Result};
-use crate::format::atomic::flush;
 use crate::host::unique_name;
+use crate::io::atomic::flush;
 use crate::tensor::{Buffer, TensorRef};
 
 const TASK: &str = "gathering stores";

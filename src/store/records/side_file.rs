@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Schema;
 use crate::error::{Error, Result};
-use crate::format::atomic::AtomicFile;
-use crate::format::text::read_versioned_json;
+use crate::io::atomic::AtomicFile;
+use crate::io::text::read_versioned_json;
 
 pub(crate) const SIDE_FILE_SUFFIX: &str = ".rankwise.json";
 const FORMAT_VERSION: u32 = 1;

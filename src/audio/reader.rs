@@ -1,0 +1,117 @@
+//! From a clip to its samples.
+
+use super::clip::Clip;
+use super::cut::Cut;
+use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
+use super::format::{Format, sniff};
+use super::resample::Resamplers;
+use super::sink::{Downmix, Sink};
+use super::span::Span;
+use super::vorbis::Vorbis;
+use crate::error::{Error, Result};
+use crate::io::{Fault, OpenFiles, Parsed, malformed};
+use crate::workers::catch;
+
+/// One thread's means of reading clips. It keeps what the next clip can use: open files, decoders and buffers.
+#[derive(Default)]
+pub(crate) struct AudioReader {
+    files: OpenFiles,
+    tools: Tools,
+}
+
+#[derive(Default)]
+struct Tools {
+    vorbis: Vorbis,
+    resamplers: Resamplers,
+    sink: Sink,
+}
+
+impl AudioReader {
+    /// How many samples each channel of the clip has at `rate`, from its headers where they say.
+    pub(crate) fn measure(&mut self, clip: &Clip, rate: u32) -> Result<u64> {
+        self.with_clip(clip, |format, span, tools| {
+            tools.sink.start(&[], Downmix::First, None);
+            match format.declared_extent(span)? {
+                Some(extent) if is_whole(clip) => extent.at(rate),
+                Some(extent) => Cut::new(clip, extent.rate, rate)?.len_in(extent.samples),
+                None if is_whole(clip) => format.decode(span, &mut tools.vorbis, &mut tools.sink)?.at(rate),
+                None => tools.read_part(clip, format, span, rate, f64::INFINITY).map(|len| len as u64),
+            }
+        })
+    }
+
+    /// The clip at `rate`, with a full scale of 1; in stereo, all of the left channel and then the right. Decoding
+    /// stops with an error past `most_seconds`.
+    pub(crate) fn read(&mut self, clip: &Clip, rate: u32, downmix: Downmix, most_seconds: f64) -> Result<&[f32]> {
+        self.with_clip(clip, |format, span, tools| {
+            if !clip.gain.is_finite() {
+                return malformed(format!("it cannot have a gain of {}", clip.gain));
+            }
+            tools.sink.start(&clip.channels, downmix, is_whole(clip).then_some(most_seconds));
+            if !is_whole(clip) {
+                return tools.read_part(clip, format, span, rate, most_seconds).map(drop);
+            }
+            let extent = format.decode(span, &mut tools.vorbis, &mut tools.sink)?;
+            tools.resample(extent.rate, rate, check_len(extent.at(rate)? as usize)?)
+        })?;
+        let Sink { samples, right, .. } = &mut self.tools.sink;
+        samples.append(right);
+        if clip.gain != 1.0 {
+            samples.iter_mut().for_each(|sample| *sample *= clip.gain);
+        }
+        Ok(samples)
+    }
+
+    fn with_clip<T>(&mut self, clip: &Clip, work: impl FnOnce(&Format, Span, &mut Tools) -> Parsed<T>) -> Result<T> {
+        let (Self { files, tools }, path) = (self, &clip.path);
+        // Decoders meet every kind of damage, and a panic in one must cost a row, not the job.
+        let outcome = catch(|| {
+            let span = files.open(path).and_then(|file| Span::new(file, clip.offset, clip.len));
+            Ok(span.and_then(sniff).and_then(|(format, span)| work(&format, span, tools)))
+        });
+        outcome.unwrap_or_else(|panic: Error| Err(Fault::from(panic).within("the decoder"))).map_err(|fault| {
+            // It may be mended or replaced before it is next wanted.
+            files.close(path);
+            match clip.offset {
+                0 => fault.in_file(path),
+                offset => fault.within(format_args!("the clip at byte {offset}")).in_file(path),
+            }
+        })
+    }
+}
+
+fn is_whole(clip: &Clip) -> bool {
+    clip.window.is_none() && clip.speed == 1.0
+}
+
+impl Tools {
+    /// Leaves the clip's window in the sink, at `rate`, and returns its length.
+    fn read_part(&mut self, clip: &Clip, format: &Format, span: Span, rate: u32, most_seconds: f64) -> Parsed<usize> {
+        let cut = Cut::new(clip, format.rate(span)?, rate)?;
+        let most = ((most_seconds * f64::from(rate)) as u64).min(MOST_SAMPLES as u64);
+        // One sample more shows that it is too long.
+        let asked = cut.len.unwrap_or(u64::MAX).min(most + 1);
+        let (source, skipped) = match clip.speed == 1.0 {
+            true => self.resamplers.source_of(cut.first..cut.first + asked, cut.played_rate, rate)?,
+            false => (cut.sped_source(asked), 0),
+        };
+        self.sink.wanted = source.start as i64..source.end as i64;
+        let total = format.decode_part(&clip.path, span, &mut self.vorbis, &mut self.sink)?;
+        let len = check_len(total.map_or(Ok(asked), |total| cut.len_in(total))? as usize)?;
+        if len as u64 > most {
+            return longer_than_planned(most_seconds);
+        }
+        self.resample(cut.played_rate, rate, skipped + len)?;
+        self.sink.keep(skipped..skipped + len);
+        Ok(len)
+    }
+
+    fn resample(&mut self, from: u32, to: u32, len: usize) -> Parsed<()> {
+        for channel in self.sink.channels_mut() {
+            self.resamplers.convert(channel, from, to, len)?;
+            // With a change of speed, rounding may ask for a sample more or less than there is.
+            channel.resize(len, 0.0);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Where decoders put their samples, which are brought to one channel, or two, as they come.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use symphonia::core::audio::GenericAudioBufferRef;
+
+use super::extent::{Extent, check_len, check_rate, longer_than_planned};
+use crate::io::{Parsed, malformed};
+
+/// How a clip of several channels becomes one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Channels {
+    /// The mean of all.
+    #[default]
+    Mean,
+    /// The first alone.
+    First,
+}
+
+/// What becomes of a clip's channels.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Downmix {
+    #[default]
+    Mean,
+    First,
+    /// The first two, or the only one twice.
+    Stereo,
+}
+
+impl From<Channels> for Downmix {
+    fn from(channels: Channels) -> Self {
+        match channels {
+            Channels::Mean => Self::Mean,
+            Channels::First => Self::First,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sink {
+    /// The only channel, or the left.
+    pub(super) samples: Vec<f32>,
+    /// Empty unless in stereo.
+    pub(super) right: Vec<f32>,
+    /// The positions that `place` keeps, counted from the recording's first sample.
+    pub(super) wanted: Range<i64>,
+    /// Where the decoder puts each of the file's channels, if it moves them.
+    pub(super) order: &'static [usize],
+    rate: u32,
+    chosen: Vec<u16>,
+    downmix: Downmix,
+    most_seconds: Option<f64>,
+    interleaved: Vec<f32>,
+    converted: Vec<f32>,
+}
+
+impl Sink {
+    pub(super) fn start(&mut self, chosen: &[u16], downmix: Downmix, most_seconds: Option<f64>) {
+        self.keep(0..0);
+        chosen.clone_into(&mut self.chosen);
+        (self.rate, self.order, self.downmix, self.most_seconds) = (0, &[], downmix, most_seconds);
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent { rate: self.rate, samples: self.samples.len() as u64 }
+    }
+
+    pub(super) fn channels_mut(&mut self) -> impl Iterator<Item = &mut Vec<f32>> {
+        [&mut self.samples, &mut self.right].into_iter().take(if self.downmix == Downmix::Stereo { 2 } else { 1 })
+    }
+
+    /// Drops the samples outside `range`.
+    pub(super) fn keep(&mut self, range: Range<usize>) {
+        for channel in [&mut self.samples, &mut self.right] {
+            channel.truncate(range.end);
+            channel.drain(..range.start.min(channel.len()));
+        }
+    }
+
+    /// Checks that `more` samples at `rate` may follow.
+    pub(super) fn admit(&mut self, rate: u32, more: usize) -> Parsed<()> {
+        check_rate(rate)?;
+        if self.rate != 0 && self.rate != rate {
+            return malformed(format!("its sample rate changes from {} to {rate} Hz", self.rate));
+        }
+        self.rate = rate;
+        let len = check_len(self.samples.len().saturating_add(more))?;
+        match self.most_seconds {
+            Some(seconds) if len as f64 > seconds * f64::from(rate) => longer_than_planned(seconds),
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends interleaved samples that have been admitted.
+    pub(super) fn extend<T: Copy>(
+        &mut self,
+        interleaved: &[T],
+        channels: usize,
+        convert: impl Fn(T) -> f32,
+    ) -> Parsed<()> {
+        let frames = interleaved.chunks_exact(channels);
+        let takes_all = self.chosen.is_empty() || (channels == 1 && self.chosen == [0]);
+        if !takes_all || self.downmix == Downmix::Stereo {
+            for part in interleaved.chunks(1024 * channels) {
+                self.converted.clear();
+                self.converted.extend(part.iter().map(|&sample| convert(sample)));
+                self.choose(channels)?;
+            }
+        } else if channels == 1 {
+            self.samples.extend(interleaved.iter().map(|&sample| convert(sample)));
+        } else if self.downmix == Downmix::First {
+            self.samples.extend(frames.map(|frame| convert(frame[0])));
+        } else {
+            let mean = |frame: &[T]| frame.iter().map(|&sample| convert(sample)).sum::<f32>() / channels as f32;
+            self.samples.extend(frames.map(mean));
+        }
+        Ok(())
+    }
+
+    /// Appends the chosen channels of `converted`.
+    fn choose(&mut self, channels: usize) -> Parsed<()> {
+        let Self { samples, right, order, chosen, downmix, converted, .. } = self;
+        if let Some(missing) = chosen.iter().find(|&&channel| usize::from(channel) >= channels) {
+            return malformed(format!("it has no channel {missing}; it has {channels}, and the first is 0"));
+        }
+        let place = |nth: usize| {
+            let channel = chosen.get(nth).or(chosen.last()).map_or(nth.min(channels - 1), |&channel| channel.into());
+            order.get(channel).copied().unwrap_or(channel)
+        };
+        let (frames, first, second) = (converted.chunks_exact(channels), place(0), place(1));
+        if *downmix == Downmix::Stereo {
+            right.extend(frames.clone().map(|frame| frame[second]));
+        }
+        match (downmix, chosen.len()) {
+            (Downmix::Mean, count @ 2..) => {
+                samples.extend(frames.map(|frame| (0..count).map(|nth| frame[place(nth)]).sum::<f32>() / count as f32));
+            }
+            _ => samples.extend(frames.map(|frame| frame[first])),
+        }
+        Ok(())
+    }
+
+    /// Appends what is wanted of interleaved samples that start at `position`.
+    pub(super) fn place(&mut self, position: i64, interleaved: &[f32], channels: usize, gain: f32) -> Parsed<()> {
+        let len = (interleaved.len() / channels) as i64;
+        let [start, end] =
+            [self.wanted.start, self.wanted.end].map(|edge| edge.saturating_sub(position).clamp(0, len) as usize);
+        if start >= end {
+            return Ok(());
+        }
+        let next = self.wanted.start + self.samples.len() as i64;
+        if position + start as i64 != next {
+            return malformed(format!("it is damaged at sample {next}"));
+        }
+        check_len(self.samples.len() + (end - start))?;
+        self.extend(&interleaved[start * channels..end * channels], channels, |sample| sample * gain)
+    }
+
+    /// Appends all of a packet, or what is wanted of it if it has a `position`.
+    pub(super) fn push_decoded(&mut self, decoded: &GenericAudioBufferRef, position: Option<i64>) -> Parsed<()> {
+        // A last packet's padding is cut afterwards, so each packet counts against the limit only when the next comes.
+        self.admit(decoded.spec().rate(), 0)?;
+        let (mut interleaved, channels) = (std::mem::take(&mut self.interleaved), decoded.num_planes().max(1));
+        decoded.copy_to_vec_interleaved(&mut interleaved);
+        match position {
+            Some(position) => self.place(position, &interleaved, channels, 1.0)?,
+            None => self.extend(&interleaved, channels, |sample| sample)?,
+        }
+        self.interleaved = interleaved;
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! What a command's `RECIPE` argument names: a section of either form, or a bare corpus.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, IoContext, Result};
+use crate::io::atomic;
+use crate::io::section::read_section;
+use crate::loader::{Blueprint, Corpus, Settings};
+use crate::speech::{Recipe, SpeechBlueprint};
+use crate::tensor::DType;
+
+/// What a bare corpus is shown with, and what `init` writes.
+const BATCH_SECONDS: f64 = 200.0;
+/// A larger file is a corpus, and is not parsed to find that out.
+const LARGEST_RECIPE: u64 = 1 << 20;
+
+pub(super) enum Section {
+    General(Box<Settings>),
+    Speech(Box<Recipe>),
+}
+
+/// A pipe can be read only once, and so is taken for SeamlessM4T's form.
+fn is_stream(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+}
+
+fn keys_of(path: &Path, section: &str) -> Result<BTreeMap<String, IgnoredAny>> {
+    read_section::<Option<_>>(path, section).map(|(keys, _)| keys.unwrap_or_default())
+}
+
+impl Section {
+    pub(super) fn load(path: &Path, section: &str) -> Result<Self> {
+        Ok(match !is_stream(path) && keys_of(path, section)?.contains_key("data") {
+            true => Self::General(Settings::load(path, section)?.into()),
+            false => Self::Speech(Recipe::load(path, section)?.into()),
+        })
+    }
+
+    /// A recipe is named as YAML is, or has the section.
+    pub(super) fn load_or_corpus(path: &Path, section: &str) -> Result<Self> {
+        let is_yaml =
+            path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
+        let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() < LARGEST_RECIPE);
+        if is_yaml || is_stream(path) || (is_small && keys_of(path, section).is_ok()) {
+            return Self::load(path, section);
+        }
+        let mut settings = Settings::new(Corpus::new(path));
+        settings.batch_seconds = Some(BATCH_SECONDS);
+        Ok(Self::General(settings.into()))
+    }
+
+    pub(super) fn without_cache(mut self) -> Self {
+        match &mut self {
+            Self::General(settings) => settings.cache_dir = None,
+            Self::Speech(recipe) => recipe.cache_dir = None,
+        }
+        self
+    }
+
+    pub(super) fn blueprint(self, dtype: Option<DType>) -> Result<Arc<dyn Blueprint>> {
+        match (self, dtype) {
+            (Self::Speech(recipe), _) => Ok(Arc::new(SpeechBlueprint(*recipe, dtype.unwrap_or(DType::F16)))),
+            (Self::General(settings), None) => Ok(Arc::new(*settings)),
+            (Self::General(_), Some(_)) => {
+                Err(Error::invalid("in a section with `data`, each output has its own dtype; leave out --dtype"))
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct WrittenRecipe {
+    pub(super) recipe: PathBuf,
+}
+
+/// Writes a commented recipe for the user's own corpus.
+pub(super) fn write_recipe(folder: &Path, data: &Path) -> Result<WrittenRecipe> {
+    let recipe = folder.join("recipe.yaml");
+    if recipe.exists() {
+        return Err(Error::file(&recipe, "this exists already, and init overwrites nothing; name a new folder"));
+    }
+    let mut corpus = Corpus::new(data);
+    corpus.map_paths(&mut |path| std::path::absolute(path).at("read", path))?;
+    corpus.shards()?;
+    // A JSON string is a YAML string too.
+    let data = serde_json::to_string(&std::path::absolute(data).at("read", data)?).map_err(Error::invalid)?;
+    let text = include_str!("recipe.yaml").replace("BATCH_SECONDS", &BATCH_SECONDS.to_string()).replace("DATA", &data);
+    std::fs::create_dir_all(folder).at("create", folder)?;
+    atomic::write(&recipe, text.as_bytes()).map(|()| WrittenRecipe { recipe })
+}

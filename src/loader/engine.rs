@@ -1,0 +1,222 @@
+//! What both loaders are: a dataset, and a cursor into its plan.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::bad_rows::{BadRows, FailedRows};
+use super::batch::{Batch, Place};
+use super::dataset::Dataset;
+use super::fetch::Fetcher;
+use super::filter::RowCounts;
+use super::job::Blueprint;
+use super::replay::survey;
+use super::skipped::SkippedRow;
+use crate::comm::Group;
+use crate::digest::{digest, hex};
+use crate::error::{Error, Result, warn};
+use crate::timing::Timings;
+
+/// Where a loader stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cursor {
+    /// From 1.
+    pub(crate) epoch: u64,
+    pub(crate) place: Place,
+    pub(crate) batch_ranks: usize,
+    /// No batch has been taken since a state was restored.
+    pub(crate) just_restored: bool,
+    /// The epoch moved on with the last batch, and the iteration that gave it has yet to end.
+    pub(crate) just_turned: bool,
+}
+
+/// What a state of either loader holds.
+pub(crate) struct Saved<'a> {
+    pub(crate) epoch: u64,
+    pub(crate) place: Place,
+    pub(crate) batch_ranks: usize,
+    pub(crate) fingerprint: &'a str,
+    pub(crate) summary: &'a str,
+}
+
+/// A loader's counts, for any thread at any time.
+#[derive(Clone)]
+pub struct Observer {
+    dataset: Arc<Dataset>,
+    failed: FailedRows,
+}
+
+impl Observer {
+    /// The rows as the index found them, with those that have since failed on this rank as bad audio.
+    pub fn row_counts(&self) -> RowCounts {
+        self.dataset.counts.with_failures(self.failed.len())
+    }
+
+    /// The rows that are not kept.
+    pub fn skipped_rows(&self) -> Vec<SkippedRow> {
+        self.each_skipped_row().collect()
+    }
+
+    pub(crate) fn each_skipped_row(&self) -> impl Iterator<Item = SkippedRow> {
+        let failed = self.failed.rows().into_iter().map(|row| self.dataset.skipped(row, "bad_audio"));
+        self.dataset.skipped_rows().chain(failed)
+    }
+
+    /// Where the time has gone.
+    pub fn timings(&self) -> Timings {
+        self.dataset.clock.timings()
+    }
+}
+
+pub(crate) struct Engine {
+    pub(crate) dataset: Arc<Dataset>,
+    pub(crate) observer: Observer,
+    group: Group,
+    cursor: Cursor,
+    /// What fixes `batch_ranks`, so that a restored state cannot change it.
+    batch_ranks_source: Option<&'static str>,
+    bad_rows: BadRows,
+    fetcher: Option<Fetcher>,
+}
+
+/// The recipe's or the cache's `batch_ranks`, and whose it is.
+fn fixed_batch_ranks(dataset: &Dataset, report: bool) -> Result<Option<(usize, &'static str)>> {
+    let stated = dataset.job.common.batch_ranks;
+    let Some(cache) = &dataset.job.common.cache_dir else { return Ok(stated.map(|ranks| (ranks, "the recipe's"))) };
+    let (cached, others) = survey(cache, dataset)?;
+    match (cached, others.into_iter().next()) {
+        (None, Some(stale)) => return Err(stale),
+        (_, Some(stale)) if report => warn(format_args!("the job will end if it comes to {stale}")),
+        _ => {}
+    }
+    match (stated, cached) {
+        (Some(stated), Some(cached)) if stated != cached => {
+            Err(Error::mismatch("batch_ranks", format!("{cached}, as in the cache {}", cache.display()), stated))
+        }
+        (Some(ranks), _) => Ok(Some((ranks, "the recipe's"))),
+        (None, _) => Ok(cached.map(|ranks| (ranks, "the cache's"))),
+    }
+}
+
+impl Engine {
+    /// Stands at the start of epoch 1. A collective where `group` is connected.
+    pub(crate) fn new(blueprint: Arc<dyn Blueprint>, group: &Group) -> Result<Self> {
+        const TASK: &str = "making a loader";
+        let dataset = Dataset::open(blueprint, group)?;
+        let (shared, report) = (group.or_alone(), group.rank() == 0);
+        let bad_rows = shared.agree(TASK, BadRows::new(&dataset, report))?;
+        let (batch_ranks, batch_ranks_source) = shared.agree(TASK, fixed_batch_ranks(&dataset, report))?.unzip();
+        let batch_ranks = batch_ranks.unwrap_or(group.size());
+        shared.expect_same("batch_ranks", batch_ranks)?;
+        Ok(Self {
+            observer: Observer { dataset: Arc::clone(&dataset), failed: bad_rows.failed.clone() },
+            dataset,
+            group: group.clone(),
+            cursor: Cursor { epoch: 1, place: Place::default(), batch_ranks, just_restored: false, just_turned: false },
+            batch_ranks_source,
+            bad_rows,
+            fetcher: None,
+        })
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    /// The batch at the cursor, or `None` once the epoch is over; and the place after it. The caller then goes there
+    /// with [`advance`](Self::advance), or stops the threads.
+    pub(crate) fn fetch(&mut self) -> (Result<Option<Batch>>, Place) {
+        let (asked, Cursor { epoch, place, batch_ranks, .. }) = (Instant::now(), self.cursor);
+        // A forked child starts threads of its own, and must not touch the locks that its parent's held.
+        std::mem::forget(self.fetcher.take_if(|fetcher| fetcher.is_inherited()));
+        let start = || Fetcher::new(&self.dataset, &self.group, epoch, batch_ranks, place);
+        let mut fetcher = match self.fetcher.take().map_or_else(start, Ok) {
+            Ok(fetcher) => fetcher,
+            Err(error) => return (Err(error), place),
+        };
+        let (batch, place) = (fetcher.next(&mut self.bad_rows), fetcher.place());
+        self.fetcher = matches!(batch, Ok(Some(_))).then_some(fetcher);
+        self.dataset.clock.waited_since(asked);
+        (batch, place)
+    }
+
+    pub(crate) fn advance(&mut self, place: Place) {
+        (self.cursor.place, self.cursor.just_restored) = (place, false);
+    }
+
+    /// Whether the batch that was just fetched was the epoch's last.
+    pub(crate) fn is_exhausted(&mut self) -> bool {
+        self.fetcher.as_mut().is_none_or(Fetcher::is_exhausted)
+    }
+
+    pub(crate) fn stop_threads(&mut self) {
+        self.fetcher = None;
+    }
+
+    /// What has been made ahead is kept if it still comes next.
+    pub(crate) fn seek(&mut self, cursor: Cursor) {
+        let Cursor { epoch, place, batch_ranks, .. } = cursor;
+        let is_same_plan = (epoch, batch_ranks) == (self.cursor.epoch, self.cursor.batch_ranks);
+        self.fetcher.take_if(|fetcher| !is_same_plan || fetcher.place() != place);
+        self.cursor = cursor;
+    }
+
+    pub(crate) fn start_epoch(&mut self, epoch: u64) {
+        self.stop_threads();
+        self.seek(Cursor { epoch, place: Place::default(), just_restored: false, just_turned: false, ..self.cursor });
+    }
+
+    /// The same; but naming an epoch that has just been restored keeps the restored place.
+    pub(crate) fn set_epoch(&mut self, epoch: u64) {
+        if !(self.cursor.just_restored && epoch == self.cursor.epoch) {
+            self.start_epoch(epoch);
+        }
+    }
+
+    /// The steps of the cursor's epoch. If it cannot be planned there are none, and fetching says why.
+    pub(crate) fn steps(&self) -> u64 {
+        self.dataset.schedule.count(self.cursor.epoch, self.cursor.batch_ranks).unwrap_or(0)
+    }
+
+    fn check(&self, saved: &Saved) -> Result<()> {
+        if saved.fingerprint != self.dataset.fingerprint {
+            return Err(self.dataset.refuse_state(saved.fingerprint, saved.summary));
+        }
+        match (self.batch_ranks_source, self.cursor.batch_ranks) {
+            (Some(source), own) if saved.batch_ranks != own => {
+                Err(Error::mismatch("the state's batch_ranks", format!("{source} {own}"), saved.batch_ranks))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A collective. Unless `strict`, a state for another plan gives the start of the epoch after its own.
+    pub(crate) fn restore(&mut self, saved: Result<Saved>, strict: bool) -> Result<()> {
+        let fresh = Cursor { just_restored: true, just_turned: false, place: Place::default(), ..self.cursor };
+        let cursor = saved.and_then(|saved| match self.check(&saved) {
+            Ok(()) => Ok(Cursor { epoch: saved.epoch, place: saved.place, batch_ranks: saved.batch_ranks, ..fresh }),
+            Err(error) if strict => Err(error),
+            Err(_) => {
+                if self.group.rank() == 0 {
+                    warn("the state is for other data or settings, so what was left of its epoch is passed over");
+                }
+                Ok(Cursor { epoch: saved.epoch.saturating_add((saved.place != Place::default()).into()), ..fresh })
+            }
+        });
+        let shared = self.group.or_alone();
+        let cursor = shared.agree("restoring a loader", cursor)?;
+        let Cursor { epoch, place: Place { step, micro_batch }, batch_ranks, .. } = cursor;
+        shared.expect_same(
+            "the state to restore",
+            format_args!("epoch {epoch}, step {step}, micro-batch {micro_batch}, batch_ranks {batch_ranks}"),
+        )?;
+        self.stop_threads();
+        self.seek(cursor);
+        Ok(())
+    }
+
+    /// Names and digests that are equal on ranks which follow one plan.
+    pub(crate) fn agreement(&self) -> Vec<(String, String)> {
+        let settings = format!("{} {}", self.dataset.schedule.settings(), self.dataset.job.common.micro_batches);
+        self.dataset.source_digests().chain([("the settings".into(), hex(&digest([settings])))]).collect()
+    }
+}

@@ -1,0 +1,161 @@
+//! From settings to a job.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::rules::GeneralRules;
+use super::settings::{Channels, Settings};
+use crate::audio::Downmix;
+use crate::error::{Error, Result, warn};
+use crate::io::text::suggest;
+use crate::loader::filter::Limits;
+use crate::loader::job::{Blueprint, Common, Job, Source, open_tables};
+use crate::output::{Context, Maker, Output, WantedCells};
+use crate::progress::Progress;
+use crate::table::{Opening, Table};
+
+type Makers = Vec<(String, Box<dyn Maker>)>;
+
+impl Settings {
+    fn makers(&self, cells: &mut WantedCells) -> Result<Makers> {
+        let usual = BTreeMap::from([
+            ("audio".into(), Output::Waveform(Default::default())),
+            ("text".into(), Output::Column(Default::default())),
+        ]);
+        let context = Context { sample_rate: self.sample_rate, stereo: self.channels == Channels::Stereo };
+        let make = |(name, output): (&String, &Output)| match output.maker(name, &context, cells) {
+            Ok(maker) => Ok((name.clone(), maker)),
+            Err(error @ (Error::Io { .. } | Error::File { .. })) => Err(error),
+            Err(cause) => Err(Error::invalid(format!("output {name}: {cause}"))),
+        };
+        if self.outputs.is_empty() { &usual } else { &self.outputs }.iter().map(make).collect()
+    }
+
+    fn limits(&self, outputs: &Makers) -> Limits {
+        // A hair more, so that rounding cannot leave out a clip of just that length.
+        let rate = f64::from(self.sample_rate);
+        let least = self.min_seconds.map_or(1, |seconds| (seconds * rate - 1e-6).ceil() as u64);
+        let most = self.max_seconds.map_or(u64::MAX, |seconds| (seconds * rate + 1e-6) as u64);
+        let ranges = || outputs.iter().map(|(_, maker)| maker.samples());
+        Limits {
+            least_samples: ranges().map(|range| *range.start()).fold(least.max(1), u64::max),
+            // An index holds `u32::MAX` for any length from there on, and for too many tokens.
+            most_samples: ranges().map(|range| *range.end()).fold(most.min(u64::from(u32::MAX - 1)), u64::min),
+            most_text: u32::MAX - 1,
+            most_units: u32::MAX,
+        }
+    }
+
+    fn plan_keys(&self, limits: &Limits) -> Vec<(&'static str, String)> {
+        let shown = |value: Option<f64>| value.map_or("off".into(), |value| value.to_string());
+        let seconds = |samples: u64| {
+            shown((samples < u64::from(u32::MAX - 1)).then(|| samples as f64 / f64::from(self.sample_rate)))
+        };
+        let weights: Vec<_> = self.data.iter().map(|corpus| shown(corpus.stated_weight())).collect();
+        vec![
+            ("batch_size", shown(self.batch_size.map(|rows| rows as f64))),
+            ("batch_seconds", shown(self.batch_seconds)),
+            ("min_seconds", seconds(limits.least_samples)),
+            ("max_seconds", seconds(limits.most_samples)),
+            ("sample_rate", self.sample_rate.to_string()),
+            ("shuffle", self.shuffle.to_string()),
+            ("seed", self.seed.to_string()),
+            ("weights", weights.join(" ")),
+            ("mix_temperature", shown(self.mix_temperature)),
+        ]
+    }
+}
+
+/// A misspelt column would otherwise be `None` in every row.
+fn check_cells(cells: &[String], tables: &[Table]) -> Result<()> {
+    match (0..cells.len()).find(|&place| !tables.iter().any(|table| table.has_cell(place))) {
+        Some(place) => {
+            let (name, known) = (&cells[place], tables[0].cell_names());
+            let nearest = suggest(name, known.iter().map(String::as_str));
+            let cause =
+                format!("an output needs the column {name:?}, which is not there{nearest}; `columns` can name another");
+            Err(Error::file(&tables[0].path, cause))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Blueprint for Settings {
+    fn num_threads(&self) -> Option<usize> {
+        self.num_threads
+    }
+
+    fn job(&self, rank: usize, threads: usize, progress: &Progress) -> Result<Job> {
+        let mut settings = self.clone();
+        settings.validate().and_then(|()| settings.resolve_paths(Path::new("")))?;
+        let (index_dir, cache_dir) = Common::folders(self.index_dir.as_deref(), self.cache_dir.as_deref())?;
+        let mut cells = WantedCells::default();
+        let mut outputs = settings.makers(&mut cells)?;
+
+        let has_weights = self.data.iter().any(|corpus| corpus.stated_weight().is_some());
+        let weights = self.data.iter().map(|corpus| corpus.stated_weight().unwrap_or(1.0));
+        let weights: Option<Vec<f64>> = has_weights.then(|| weights.collect());
+        let (mut shards, mut sources) = (Vec::new(), Vec::new());
+        for (place, corpus) in settings.data.iter().enumerate() {
+            let first = shards.len();
+            shards.extend(corpus.shards()?);
+            let is_weighted = weights.as_ref().is_some_and(|weights| weights[place] > 0.0);
+            sources.push(Source { name: corpus.name(), tables: first..shards.len(), is_weighted });
+        }
+        let (sample_rate, progress) = (self.sample_rate, progress.clone());
+        let opening = Opening { index_dir: index_dir.clone(), cells: cells.0, sample_rate, progress };
+        let tables = open_tables(&shards, &opening, rank, threads)?;
+        if self.outputs.is_empty() {
+            let has_text = |source: &&Source| tables[source.tables.clone()].iter().any(|table| table.has_cell(0));
+            if let Some(source) = sources.iter().find(|source| !has_text(source)) {
+                outputs.retain(|(name, _)| name != "text");
+                if rank == 0 && sources.iter().any(|source| has_text(&source)) {
+                    warn(format_args!(
+                        "{} has no text, so batches hold none for the other corpora either",
+                        source.name
+                    ));
+                }
+            }
+        } else {
+            check_cells(&opening.cells, &tables)?;
+        }
+
+        let clip_settings = format!("loader 1 at {sample_rate} Hz\n");
+        let counted = outputs.iter().filter_map(|(_, maker)| maker.counting_identity());
+        let row_settings = counted.fold(clip_settings.clone(), |all, one| all + &one + "\n");
+        let (downmix, channels) = match self.channels {
+            Channels::Mean => (Downmix::Mean, "mean"),
+            Channels::First => (Downmix::First, "first"),
+            Channels::Stereo => (Downmix::Stereo, "2"),
+        };
+        let made = outputs.iter().map(|(name, maker)| format!("{name}: {}\n", maker.identity()));
+        let read = tables.iter().map(|table| format!("{}\n", table.identity));
+        let limits = self.limits(&outputs);
+        Ok(Job {
+            common: Common {
+                policy: self.policy(),
+                batch_ranks: self.batch_ranks,
+                micro_batches: self.micro_batches,
+                prefetch_batches: self.prefetch_batches,
+                index_dir,
+                cache_dir,
+            },
+            item_settings: [format!("{clip_settings}channels {channels}\n")]
+                .into_iter()
+                .chain(made)
+                .chain(read)
+                .collect(),
+            clip_settings,
+            row_settings,
+            dtype: "each output's dtype".into(),
+            plan_keys: self.plan_keys(&limits),
+            rules: Box::new(GeneralRules::new(self, weights)),
+            tables,
+            sources,
+            sample_rate,
+            downmix,
+            limits,
+            outputs,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Measuring every row, shared out among ranks and threads.
+//!
+//! The tables' chunks are dealt out in rounds. After each, the ranks pool their records, and the lowest rank of
+//! each distinct index folder appends them to its files; so node-local folders each get the whole index.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::file::{IndexFile, IndexWriter};
+use super::indexer::Indexer;
+use super::record::Record;
+use crate::comm::{Group, Status};
+use crate::error::{Error, Result};
+use crate::format::Cursor;
+use crate::io::Parsed;
+use crate::loader::rows::Scratch;
+use crate::progress::Progress;
+use crate::workers::{Workers, try_map};
+
+/// Chunks in a round, which bounds the records in memory.
+const LEAST_ROUND: usize = 1024;
+const ROUND_PER_RANK: usize = 16;
+
+/// A table's place in the list, and a chunk's number.
+type Task = (usize, u64);
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct ChunkSummary {
+    bytes: u32,
+    crc: u32,
+    lines: u32,
+    rows: u32,
+}
+
+/// A summary and then the records, whose lines count from the chunk's start. `known` may hold the clips' lengths.
+fn measure_chunk(
+    indexer: &Indexer,
+    (place, number): Task,
+    known: &[Record],
+    scratch: &mut Scratch,
+    progress: &Progress,
+) -> Result<Vec<u8>> {
+    let table = &indexer.job.tables[place];
+    let (chunk, mut records, mut lines) = (table.read_chunk(number)?, Vec::new(), 0);
+    for (offset, text) in chunk.lines() {
+        lines += 1;
+        if table.is_row(offset, text) {
+            let earlier = known.binary_search_by_key(&offset, |record| record.offset).ok();
+            let samples = earlier.and_then(|place| known[place].measured_samples());
+            let outcome = indexer.job.measure(table, text, samples, scratch).map_err(|(defect, _)| defect);
+            if outcome.is_err() {
+                table.refuse_other_header(number, lines, text)?;
+            }
+            records.push(Record::new(offset, lines, text, outcome));
+            progress.advance(0)?;
+        }
+    }
+    let own = chunk.own_bytes();
+    let summary =
+        ChunkSummary { bytes: own.len() as u32, crc: crc32fast::hash(own), lines, rows: records.len() as u32 };
+    Ok([bytemuck::bytes_of(&summary), bytemuck::cast_slice(&records)].concat())
+}
+
+fn read_chunk(part: &mut Cursor) -> Parsed<(ChunkSummary, Vec<Record>)> {
+    let summary: ChunkSummary = part.read()?;
+    Ok((summary, bytemuck::pod_collect_to_vec(part.take(summary.rows as usize * size_of::<Record>())?)))
+}
+
+/// The index that is being written.
+struct Growing {
+    writer: IndexWriter,
+    manifest_crc: crc32fast::Hasher,
+    lines: u32,
+}
+
+fn append(indexer: &Indexer, round: &[Task], parts: &[Vec<u8>], growing: &mut Option<Growing>) -> Result<()> {
+    let mut parts: Vec<Cursor> = parts.iter().map(|part| Cursor::new(part)).collect();
+    for (&(place, number), rank) in round.iter().zip((0..parts.len()).cycle()) {
+        let table = &indexer.job.tables[place];
+        let mut index = match growing.take() {
+            Some(index) => index,
+            None => {
+                let writer = IndexWriter::create(&indexer.paths[place], table)?;
+                Growing { writer, manifest_crc: crc32fast::Hasher::new(), lines: 0 }
+            }
+        };
+        let (summary, mut records) = read_chunk(&mut parts[rank]).map_err(Error::invalid)?;
+        let too_long = || Error::file(&table.path, "it has 2^32 lines or more; split it");
+        let lines_before = index.lines;
+        index.lines = lines_before.checked_add(summary.lines).ok_or_else(too_long)?;
+        records.iter_mut().for_each(|record| record.line += lines_before);
+        index.writer.append(&records)?;
+        index.manifest_crc.combine(&crc32fast::Hasher::new_with_initial_len(summary.crc, summary.bytes.into()));
+        if number + 1 >= table.chunks() {
+            index.writer.finish(index.manifest_crc.finalize())?;
+            indexer.note_lengths(place);
+        } else {
+            *growing = Some(index);
+        }
+    }
+    Ok(())
+}
+
+/// Builds the indexes of the tables at the places `stale`. Every rank has the same list, and the same sizes.
+pub(super) fn build(indexer: &Arc<Indexer>, stale: &[usize], group: &Group, threads: usize) -> Result<()> {
+    const TASK: &str = "indexing";
+    let folder = &indexer.job.common.index_dir;
+    let writes = group.folder_owner(folder)? == group.rank();
+    let (shared, wanted) = (Arc::clone(indexer), stale.to_vec());
+    let known = Arc::new(group.supervise(Status::new(TASK, 0), move |progress| {
+        let found = try_map(threads, wanted.len(), |turn| shared.known_lengths(wanted[turn], progress))?;
+        Ok(wanted.into_iter().zip(found).filter_map(|(table, index)| Some((table, index?))).collect::<BTreeMap<_, _>>())
+    })?);
+    // An empty table needs an index too.
+    let chunks = |&place: &usize| (0..indexer.job.tables[place].chunks().max(1)).map(move |number| (place, number));
+    let tasks: Vec<Task> = stale.iter().flat_map(chunks).collect();
+    let (mut status, mut growing) = (Status::new(TASK, tasks.len() as u64), None);
+    for round in tasks.chunks(LEAST_ROUND.max(ROUND_PER_RANK * group.size())) {
+        let own: Vec<Task> = round.iter().copied().skip(group.rank()).step_by(group.size()).collect();
+        let (shared, known) = (Arc::clone(indexer), Arc::clone(&known));
+        let own = group.supervise(status, move |progress| {
+            let jobs = own.into_iter().map(|task| {
+                let (indexer, known, progress) = (Arc::clone(&shared), Arc::clone(&known), progress.clone());
+                move |scratch: &mut Scratch| {
+                    measure_chunk(
+                        &indexer,
+                        task,
+                        known.get(&task.0).map_or(&[], IndexFile::records),
+                        scratch,
+                        &progress,
+                    )
+                }
+            });
+            let (workers, mut records) = (Workers::new(threads)?, Vec::new());
+            for chunk in workers.in_order(4 * threads, jobs) {
+                records.extend(chunk?);
+                progress.advance(1)?;
+            }
+            Ok(records)
+        })?;
+        let parts = group.all_gather_bytes(&own)?;
+        group.agree(TASK, if writes { append(indexer, round, &parts, &mut growing) } else { Ok(()) })?;
+        status.done += round.len() as u64;
+    }
+    Ok(())
+}

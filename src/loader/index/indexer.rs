@@ -1,0 +1,158 @@
+//! Where a job's indexes are, and whether they are up to date.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::file::{self, IndexFile};
+use super::record::{Defect, Record};
+use crate::digest::{digest, hex};
+use crate::error::{Error, Result};
+use crate::io::{Fault, Source, atomic};
+use crate::loader::job::Job;
+use crate::loader::rows::Scratch;
+use crate::progress::Progress;
+use crate::table::Table;
+use crate::workers::try_map;
+
+pub(in crate::loader) struct Indexer {
+    pub(in crate::loader) job: Arc<Job>,
+    /// One for each table.
+    pub(in crate::loader) paths: Vec<PathBuf>,
+}
+
+/// The name stands for every input but the table's content, so recipes never undo each other's files.
+fn path_for(job: &Job, table: &Table, settings: &str, extension: &str) -> PathBuf {
+    let [path, root] = [&table.path, &table.root].map(|path| path.as_os_str().as_bytes());
+    let settings = format!("{} {settings}{}", file::VERSION, table.identity);
+    let stem: String = table.path.file_stem().unwrap_or_default().to_string_lossy().chars().take(32).collect();
+    job.common.index_dir.join(format!("{stem}-{}.{extension}", hex(&digest([path, root, settings.as_bytes()]))))
+}
+
+impl Indexer {
+    pub(in crate::loader) fn new(job: &Arc<Job>) -> Self {
+        let paths = job.tables.iter().map(|table| path_for(job, table, &job.row_settings, "index")).collect();
+        Self { job: Arc::clone(job), paths }
+    }
+
+    /// A row's line, which has to be the one that was indexed.
+    pub(in crate::loader) fn read_line(&self, table: usize, record: &Record, scratch: &mut Scratch) -> Result<Bytes> {
+        let table = &self.job.tables[table];
+        match scratch.tables.open(&table.text_path).and_then(|file| file.read(record.offset, record.len())) {
+            Ok(line) if crc32fast::hash(&line) == record.crc => Ok(line),
+            Err(fault @ Fault::Io(_)) => Err(fault.in_file(&table.text_path)),
+            _ => Err(Error::line(&table.path, record.line.into(), "the manifest has changed since it was indexed")),
+        }
+    }
+
+    /// Measures a row again, and gives what is wrong with it, if anything still is.
+    pub(in crate::loader) fn diagnose(
+        &self,
+        table: usize,
+        record: &Record,
+        scratch: &mut Scratch,
+    ) -> Result<Option<Error>> {
+        let line = self.read_line(table, record, scratch)?;
+        Ok(self.job.measure(&self.job.tables[table], &line, None, scratch).err().map(|(_, error)| error))
+    }
+
+    /// A file that names the last index to hold this table's clips' lengths, whatever its tokenizers were.
+    fn lengths_note(&self, table: usize) -> PathBuf {
+        path_for(&self.job, &self.job.tables[table], &self.job.clip_settings, "lengths")
+    }
+
+    /// The note only spares opening audio, so losing it is no error.
+    pub(super) fn note_lengths(&self, table: usize) {
+        let _ = atomic::AtomicFile::create(&self.lengths_note(table)).and_then(|mut note| {
+            note.write(self.paths[table].file_name().unwrap_or_default().as_bytes())?;
+            note.commit()
+        });
+    }
+
+    /// An index of the same clips that was made for other tokenizers.
+    pub(super) fn known_lengths(&self, table: usize, progress: &Progress) -> Result<Option<IndexFile>> {
+        let noted = std::fs::read_to_string(self.lengths_note(table)).ok();
+        let path = noted.map(|name| self.job.common.index_dir.join(name)).filter(|path| *path != self.paths[table]);
+        let Some(index) = path.as_deref().and_then(IndexFile::open) else { return Ok(None) };
+        Ok(index.describes(&self.job.tables[table], progress)?.then_some(index))
+    }
+
+    /// Where a cache keeps its copy of an index. The name holds no path, since caches and recipes are moved.
+    fn copy_path(&self, cache: &Path, table: usize) -> PathBuf {
+        let settings = format!("{}{}", self.job.row_settings, self.job.tables[table].identity);
+        cache.join(format!("index/{table}-{}.index", hex(&digest([settings]))))
+    }
+
+    /// With these a host that has neither the index nor the audio can replay `cache`.
+    pub(in crate::loader) fn copy_indexes(&self, indexes: &[IndexFile], cache: &Path) -> Result<()> {
+        let folder = cache.join("index");
+        for name in crate::io::list_names(&folder)?.into_iter().filter(|name| atomic::is_temporary(name)) {
+            let _ = std::fs::remove_file(folder.join(name));
+        }
+        indexes.iter().zip(&self.job.tables).enumerate().try_for_each(|(place, (index, table))| {
+            let path = self.copy_path(cache, place);
+            index.copy_to(&path, table, table.stamp.without_times()).and_then(|()| atomic::sync(&path))
+        })
+    }
+
+    fn find_one(&self, place: usize, may_write: bool, progress: &Progress) -> Result<Option<IndexFile>> {
+        let (table, path) = (&self.job.tables[place], &self.paths[place]);
+        let copy = self.job.common.cache_dir.as_ref().map(|cache| self.copy_path(cache, place));
+        for index in [path].into_iter().chain(&copy).filter_map(|path| IndexFile::open(path)) {
+            if progress.advance(0).and(index.describes(table, progress))? {
+                if may_write && !index.has_stamp_of(table) {
+                    // It only spares the next job reading the manifest through, and the folder may be read-only.
+                    let _ = index.copy_to(path, table, table.stamp);
+                }
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the bad rows in these indexes end the job.
+    fn end_the_job(&self, found: &[Option<IndexFile>]) -> bool {
+        let are_fatal = |bad, rows, are_needed| {
+            (are_needed && bad > 0 && bad == rows) || self.job.common.policy.are_too_many(bad, rows)
+        };
+        let (mut all_bad, mut all_rows) = (0, 0);
+        for source in &self.job.sources {
+            let records = found[source.tables.clone()].iter().flatten().flat_map(IndexFile::records);
+            let (bad, rows) =
+                records.fold((0, 0), |(bad, rows), record| (bad + u64::from(record.defect().is_some()), rows + 1));
+            if are_fatal(bad, rows, source.is_weighted) {
+                return true;
+            }
+            (all_bad, all_rows) = (all_bad + bad, all_rows + rows);
+        }
+        are_fatal(all_bad, all_rows, true)
+    }
+
+    /// Each table's index, where it is there and up to date.
+    ///
+    /// Audio that could not be read may have arrived since. A new index would make caches and saved states stale, so
+    /// such rows are tried again only where they would end the job: with a `share`, that part of them.
+    pub(super) fn find(
+        &self,
+        share: Option<(usize, usize)>,
+        threads: usize,
+        progress: &Progress,
+    ) -> Result<Vec<Option<IndexFile>>> {
+        let may_write = share.is_some_and(|(rank, _)| rank == 0);
+        let mut found = try_map(threads, self.paths.len(), |table| self.find_one(table, may_write, progress))?;
+        let Some((rank, ranks)) = share.filter(|_| self.end_the_job(&found)) else { return Ok(found) };
+        let mut scratch = Scratch::default();
+        for (table, slot) in found.iter_mut().enumerate() {
+            let unread =
+                slot.iter().flat_map(IndexFile::records).filter(|record| record.defect() == Some(Defect::Audio));
+            let retry = |record| progress.advance(0).and(self.diagnose(table, record, &mut scratch));
+            let mut outcomes = unread.skip(rank).step_by(ranks).map(retry);
+            if outcomes.find(|outcome| !matches!(outcome, Ok(Some(_)))).transpose()?.is_some() {
+                *slot = None;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,61 @@
+//! Opening every table's index on all ranks, after building those that any rank lacks.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::build::build;
+use super::file::IndexFile;
+use super::indexer::Indexer;
+use crate::comm::{Group, Status};
+use crate::digest::{digest, hex};
+use crate::error::{Error, Result};
+use crate::io::{FileLock, Stamp};
+use crate::table::Table;
+
+/// `group` can communicate.
+pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, threads: usize) -> Result<Vec<IndexFile>> {
+    const TASK: &str = "opening the index";
+    let sizes: Vec<u64> = indexer.job.tables.iter().map(|table| table.stamp.len).collect();
+    group.expect_same("the manifests' sizes", format_args!("{sizes:?}"))?;
+    group.expect_same("the tokenizers", hex(&digest([&indexer.job.row_settings])))?;
+    let find = |share| {
+        let indexer = Arc::clone(indexer);
+        group.supervise(Status::new(TASK, 0), move |progress| indexer.find(share, threads, progress))
+    };
+    let stale_anywhere = |found: &[Option<IndexFile>]| {
+        let own: Vec<usize> = (0..found.len()).filter(|&table| found[table].is_none()).collect();
+        let all: BTreeSet<usize> = group.all_gather_as(TASK, Ok(&own))?.into_iter().flatten().collect();
+        Ok::<Vec<usize>, Error>(all.into_iter().collect())
+    };
+    let share = Some((group.rank(), group.size()));
+    let mut found = find(share)?;
+    let mut stale = stale_anywhere(&found)?;
+    let mut _lock = None;
+    if !stale.is_empty() && group.size() == 1 {
+        // Ranks with no way to each other all come here. One builds, and the others then find it done.
+        let name = hex(&digest(indexer.paths.iter().map(|path| path.as_os_str().as_bytes()))) + ".";
+        let folder = indexer.job.common.index_dir.clone();
+        let task = format!("waiting for another job's indexing in {}", folder.display());
+        _lock = Some(group.supervise(Status::new(&task, 0), move |progress| FileLock::wait(&folder, &name, progress))?);
+        found = find(share)?;
+        stale = stale_anywhere(&found)?;
+    }
+    if !stale.is_empty() {
+        build(indexer, &stale, group, threads)?;
+        // Another host's new file can take a moment to show.
+        found = find(None)?;
+        for pause in [0.1, 1.0, 5.0] {
+            if group.size() > 1 && !stale_anywhere(&found)?.is_empty() {
+                std::thread::sleep(std::time::Duration::from_secs_f64(pause));
+                drop(std::fs::read_dir(&indexer.job.common.index_dir));
+                found = find(None)?;
+            }
+        }
+    }
+    let check = |(index, table): (Option<IndexFile>, &Table)| match index {
+        Some(index) if Stamp::of(&table.text_path)? == table.stamp => Ok(index),
+        _ => Err(Error::file(&table.path, "it changed while it was being indexed, or differs between the ranks")),
+    };
+    group.agree(TASK, found.into_iter().zip(&indexer.job.tables).map(check).collect::<Result<_>>())
+}

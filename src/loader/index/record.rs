@@ -1,0 +1,78 @@
+//! What the index holds of one row.
+
+/// The part of a row that is at fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Defect {
+    Cells,
+    Language,
+    Text,
+    Units,
+    Audio,
+}
+
+/// A row's lengths.
+pub(in crate::loader) struct Measure {
+    /// At the job's rate.
+    pub(in crate::loader) samples: u32,
+    /// The samples come from a `duration` cell, which the clip need not keep to.
+    pub(in crate::loader) stated: bool,
+    pub(in crate::loader) text: u32,
+    pub(in crate::loader) units: u32,
+}
+
+const MEASURED: u8 = 0;
+const STATED: u8 = 1;
+/// The states from 2 on, in the order of their declaration.
+const DEFECTS: [Defect; 5] = [Defect::Cells, Defect::Language, Defect::Text, Defect::Units, Defect::Audio];
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Record {
+    pub(crate) offset: u64,
+    /// Counted from 1.
+    pub(crate) line: u32,
+    /// Of the line, so that a manifest edited under a running job is noticed.
+    pub(crate) crc: u32,
+    pub(crate) samples: u32,
+    pub(crate) text: u32,
+    pub(crate) units: u32,
+    len: [u8; 3],
+    state: u8,
+}
+
+impl Record {
+    /// `text` is no longer than `LONGEST_LINE`.
+    pub(super) fn new(offset: u64, line: u32, text: &[u8], outcome: Result<Measure, Defect>) -> Self {
+        let [a, b, c, _] = (text.len() as u32).to_le_bytes();
+        let known = Self { offset, line, crc: crc32fast::hash(text), len: [a, b, c], ..bytemuck::Zeroable::zeroed() };
+        match outcome {
+            Ok(Measure { samples, stated, text, units }) => {
+                Self { samples, text, units, state: if stated { STATED } else { MEASURED }, ..known }
+            }
+            Err(defect) => Self { state: 2 + defect as u8, ..known },
+        }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        let [a, b, c] = self.len;
+        u32::from_le_bytes([a, b, c, 0]).into()
+    }
+
+    pub(crate) fn is_stated(&self) -> bool {
+        self.state == STATED
+    }
+
+    /// The clip's length, where it is known for certain.
+    pub(super) fn measured_samples(&self) -> Option<u32> {
+        (self.state == MEASURED).then_some(self.samples)
+    }
+
+    pub(crate) fn defect(&self) -> Option<Defect> {
+        DEFECTS.get(usize::from(self.state.checked_sub(2)?)).copied()
+    }
+
+    /// All but the offset, which line ends and a byte order mark change.
+    pub(super) fn content(&self) -> &[u8] {
+        &bytemuck::bytes_of(self)[size_of::<u64>()..]
+    }
+}

@@ -1,0 +1,113 @@
+//! What a front asks of the engine.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::filter::Limits;
+use super::index::{Defect, Record};
+use super::policy::Policy;
+use super::schedule::Schedule;
+use crate::audio::{AudioReader, Downmix};
+use crate::error::{Error, Result};
+use crate::io::keys::resolve_path;
+use crate::io::user_cache_folder;
+use crate::output::Maker;
+use crate::progress::Progress;
+use crate::table::{Cell, Opening, Row, Shard, Table};
+use crate::workers::try_map;
+
+pub(crate) type Checked<T> = Result<T, (Defect, Error)>;
+
+/// A front's settings.
+pub(crate) trait Blueprint: Send + Sync {
+    fn num_threads(&self) -> Option<usize>;
+
+    /// Checks the settings, and opens the tables. It does not communicate.
+    fn job(&self, rank: usize, threads: usize, progress: &Progress) -> Result<Job>;
+}
+
+/// The settings that mean the same to every front.
+pub(crate) struct Common {
+    pub(crate) policy: Policy,
+    pub(crate) batch_ranks: Option<usize>,
+    pub(crate) micro_batches: usize,
+    pub(crate) prefetch_batches: usize,
+    pub(crate) index_dir: PathBuf,
+    pub(crate) cache_dir: Option<PathBuf>,
+}
+
+impl Common {
+    /// The index folder and the cache folder that these settings mean.
+    pub(crate) fn folders(index: Option<&Path>, cache: Option<&Path>) -> Result<(PathBuf, Option<PathBuf>)> {
+        let [index, cache] = [index, cache].map(|path| path.map(|path| resolve_path(Path::new(""), path)));
+        Ok((index.unwrap_or_else(|| Ok(user_cache_folder()?.join("rankwise/index")))?, cache.transpose()?))
+    }
+}
+
+/// Tables that are mixed, counted and reported as one: a manifest, or the shards of a corpus.
+pub(crate) struct Source {
+    pub(crate) name: String,
+    pub(crate) tables: Range<usize>,
+    /// The user asked for a share of it, so it has to have rows.
+    pub(crate) is_weighted: bool,
+}
+
+pub(crate) struct Job {
+    pub(crate) common: Common,
+    pub(crate) tables: Vec<Table>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) sample_rate: u32,
+    pub(crate) downmix: Downmix,
+    pub(crate) limits: Limits,
+    pub(crate) outputs: Vec<(String, Box<dyn Maker>)>,
+    /// What a clip's length depends on, beside its table.
+    pub(crate) clip_settings: String,
+    /// What a row's tokens and lengths depend on, beside its table.
+    pub(crate) row_settings: String,
+    /// What a cached item's values depend on.
+    pub(crate) item_settings: String,
+    /// Of the features, for a cache's side file.
+    pub(crate) dtype: String,
+    /// The keys that shape the plan, with their values, so that an error can say which has changed.
+    pub(crate) plan_keys: Vec<(&'static str, String)>,
+    pub(crate) rules: Box<dyn Rules>,
+}
+
+impl Job {
+    pub(crate) fn source_of(&self, table: u32) -> usize {
+        self.sources.partition_point(|source| source.tables.end <= table as usize)
+    }
+}
+
+/// Where the fronts differ.
+pub(crate) trait Rules: std::any::Any + Send + Sync {
+    /// A row's lengths in text tokens and in units.
+    fn count_tokens(&self, job: &Job, cells: &[Cell]) -> Checked<[u32; 2]>;
+
+    /// The row's samples, held to the length that the plan took them to have. An error makes a bad row.
+    fn read<'a>(
+        &self,
+        job: &Job,
+        table: &Table,
+        row: &Row,
+        record: &Record,
+        audio: &'a mut AudioReader,
+    ) -> Result<std::borrow::Cow<'a, [f32]>>;
+
+    /// What a row fills of the audio, text and unit tensors, or 0 for one that a batch lacks.
+    fn widths(&self, record: &Record) -> [u64; 3];
+
+    fn schedule(&self, job: &Job, catalog: &Arc<Catalog>) -> Result<Box<dyn Schedule>>;
+}
+
+/// Each rank starts at a shard of its own, so that ranks which share an index folder share out the listing.
+pub(crate) fn open_tables(shards: &[Shard], opening: &Opening, rank: usize, threads: usize) -> Result<Vec<Table>> {
+    let first = rank.saturating_mul(threads) % shards.len().max(1);
+    let open =
+        |turn: usize| opening.progress.advance(0).and_then(|()| shards[(first + turn) % shards.len()].open(opening));
+    let mut tables = try_map(threads, shards.len(), open)?;
+    tables.rotate_right(first);
+    Ok(tables)
+}

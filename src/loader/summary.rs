@@ -1,0 +1,49 @@
+//! What a state was saved with, in words, so that a refusal can say what has changed.
+
+use std::collections::BTreeSet;
+
+use super::dataset::Dataset;
+use crate::error::Error;
+
+/// A state is small, and so names no more sources than this.
+const MOST_SOURCES: usize = 64;
+const MOST_SHOWN: usize = 8;
+const ROWS: &str = "rows of ";
+
+impl Dataset {
+    /// A line for each key that shapes the plan, and for each source.
+    pub(crate) fn summary(&self) -> String {
+        let keys = self.job.plan_keys.iter().map(|(key, value)| format!("{key}: {value}\n"));
+        let sources = self.source_digests().zip(&self.catalog.counts).take(MOST_SOURCES);
+        let rows = |((name, digest), counts): ((String, String), &super::RowCounts)| {
+            format!("{ROWS}{name}: {} (digest {})\n", counts.total(), &digest[..8])
+        };
+        keys.chain(sources.map(rows)).collect()
+    }
+
+    /// Why a state with another `fingerprint` cannot be used. Early states have an empty `summary`.
+    pub(super) fn refuse_state(&self, fingerprint: &str, summary: &str) -> Error {
+        let has_same_data = fingerprint.split('-').next() == self.fingerprint.split('-').next();
+        let (changed, advice) = match has_same_data {
+            true => (
+                "the keys for order, filters or batching",
+                "To fit smaller batches in memory, keep the batch size and raise micro_batches. To",
+            ),
+            false => ("the manifests or their rows' lengths", "To"),
+        };
+        let own = self.summary();
+        let [then, now] = [summary, &own].map(|text| text.lines().collect::<BTreeSet<_>>());
+        let only = |one: &BTreeSet<&str>, other| {
+            one.difference(other).take(MOST_SHOWN).copied().collect::<Vec<_>>().join(", ")
+        };
+        let (expected, found) = match (only(&then, &now), only(&now, &then)) {
+            (then, now) if then.is_empty() || now.is_empty() => (fingerprint.into(), self.fingerprint.clone()),
+            differences => differences,
+        };
+        let what = format!(
+            "{changed} have changed since the state was saved. {advice} go on from the next epoch, load the state with \
+             strict=False (restore_next_epoch in Rust). What differs"
+        );
+        Error::mismatch(what, expected, found)
+    }
+}

@@ -1,0 +1,81 @@
+//! What every output does.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, Result};
+use crate::table::Cell;
+use crate::tensor::{Tensor, Value};
+
+/// The samples that outputs are given.
+pub(crate) struct Context {
+    pub(crate) sample_rate: u32,
+    /// The left channel comes whole, and then the right.
+    pub(crate) stereo: bool,
+}
+
+pub(crate) trait Maker: Send + Sync {
+    /// All that its values depend on but the [`Context`]. Caches' fingerprints hold it, so it never changes.
+    fn identity(&self) -> String;
+
+    /// Clips of other lengths are left out, and counted.
+    fn samples(&self) -> RangeInclusive<u64> {
+        1..=u64::MAX
+    }
+
+    /// What [`count_tokens`](Self::count_tokens) depends on, where it does anything.
+    fn counting_identity(&self) -> Option<String> {
+        None
+    }
+
+    /// For the index: the row's tokens, or `u32::MAX` if they are too many. An error makes a bad row.
+    fn count_tokens(&self, _cells: &[Cell]) -> Result<Option<u32>> {
+        Ok(None)
+    }
+
+    /// One row's value, which a cache stores. An error makes a bad row.
+    fn make(&self, cells: &[Cell], samples: &[f32]) -> Result<Value>;
+
+    /// The batch's entries, each with what its name adds to the output's. `values` may come from a damaged cache.
+    fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>>;
+}
+
+/// The names of the cells that outputs read, in the order in which a row gives them.
+#[derive(Default)]
+pub(crate) struct WantedCells(pub(crate) Vec<String>);
+
+impl WantedCells {
+    pub(crate) fn place_of(&mut self, name: &str) -> usize {
+        self.0.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.0.push(name.into());
+            self.0.len() - 1
+        })
+    }
+}
+
+/// The values, each of which has to be a tensor of so many `dimensions`.
+pub(crate) fn tensors_of<'a>(values: &[&'a Value], dimensions: usize) -> Result<Vec<&'a Tensor>> {
+    let tensor = |value: &&'a Value| value.as_tensor().filter(|tensor| tensor.shape().len() == dimensions);
+    let wrong = || Error::invalid(format!("an item is no tensor of {dimensions} dimensions"));
+    values.iter().map(|value| tensor(value).ok_or_else(wrong)).collect()
+}
+
+/// An output's `dtype` option.
+pub(crate) mod dtype {
+    use serde::de::Error as _;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::tensor::DType;
+
+    pub(crate) fn serialize<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(dtype)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
+        match Option::<String>::deserialize(deserializer)?.as_deref().map(|name| name.trim_start_matches("torch.")) {
+            None | Some("f32" | "float32") => Ok(DType::F32),
+            Some("f16" | "float16") => Ok(DType::F16),
+            Some("bf16" | "bfloat16") => Ok(DType::BF16),
+            Some(other) => Err(D::Error::custom(format!("the dtype is float32, float16 or bfloat16, not {other:?}"))),
+        }
+    }
+}

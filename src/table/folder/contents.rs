@@ -1,0 +1,108 @@
+//! What the names in one folder stand for.
+
+use std::collections::BTreeMap;
+use std::fs::FileType;
+use std::path::Path;
+
+use super::texts::Sidecar;
+use crate::error::{Error, IoContext, Result};
+use crate::table::extensions;
+use crate::table::listing::Listing;
+
+/// The stem and the extension.
+pub(super) fn split_name(name: &str) -> (&str, &str) {
+    name.rsplit_once('.').unwrap_or((name, ""))
+}
+
+pub(super) enum Item {
+    Folder(String),
+    Clip(String),
+    /// With its cause.
+    Bad(String),
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Each under its stem, or a folder under its name and a slash: to sort by these is to sort the ids.
+    pub(super) items: Vec<(String, Item)>,
+    /// The names of LibriSpeech's transcripts.
+    pub(super) transcripts: Vec<String>,
+    pub(super) sidecars: Sidecars,
+}
+
+impl Contents {
+    pub(super) fn read(listing: &mut Listing, folder: &Path, prefix: &str) -> Result<Self> {
+        listing.depends_on(folder)?;
+        let mut entries = Vec::new();
+        for entry in std::fs::read_dir(folder).at("list", folder)? {
+            listing.progress().advance(0)?;
+            entries.push(entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))).at("list", folder)?);
+        }
+        entries.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b".") && name != "lost+found");
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut contents = Self::default();
+        for (raw_name, kind) in entries {
+            let kind = if kind.is_symlink() { follow(listing, &folder.join(&raw_name))? } else { Some(kind) };
+            let name = raw_name.to_string_lossy().into_owned();
+            let (stem, extension) = split_name(&name);
+            let is_audio = extensions::is_audio(extension);
+            let bad = |cause: &str| (stem.to_owned(), Item::Bad(format!("{prefix}{name}: {cause}")));
+            match (kind, raw_name.to_str().is_some()) {
+                // Whatever its name, it may be a folder of clips on a disk that is not mounted.
+                (None, _) => contents.items.push(bad("this link leads nowhere")),
+                (Some(kind), false) if kind.is_dir() => {
+                    return Err(Error::file(&folder.join(raw_name), "its name is not UTF-8"));
+                }
+                (Some(kind), true) if kind.is_dir() => contents.items.push((format!("{name}/"), Item::Folder(name))),
+                (_, false) if is_audio => contents.items.push(bad("its name is not UTF-8")),
+                (Some(kind), _) if is_audio && !kind.is_file() => contents.items.push(bad("it is not a regular file")),
+                _ if is_audio => contents.items.push((stem.to_owned(), Item::Clip(name))),
+                (Some(kind), true) if kind.is_file() => contents.add_text(name),
+                _ => {}
+            }
+        }
+        Ok(contents)
+    }
+
+    fn add_text(&mut self, name: String) {
+        let lower = name.to_ascii_lowercase();
+        let kind = match split_name(&lower) {
+            (stem, "txt") if stem.ends_with(".trans") => return self.transcripts.push(name),
+            (_, "txt") => Sidecar::Text,
+            (_, "json") => Sidecar::Json,
+            _ => return,
+        };
+        self.sidecars.0.insert((split_name(&name).0.to_owned(), kind), (name, false));
+    }
+}
+
+/// What a link leads to, if anything.
+fn follow(listing: &mut Listing, link: &Path) -> Result<Option<FileType>> {
+    listing.progress().advance(0)?;
+    match std::fs::metadata(link) {
+        // Its target may appear without any change to this folder.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => listing.depends_on(link).map(|()| None),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOTDIR | libc::ELOOP)) => Ok(None),
+        target => target.map(|target| Some(target.file_type())).at("read", link),
+    }
+}
+
+/// By stem and kind: the name, and whether a clip has claimed it.
+#[derive(Default)]
+pub(super) struct Sidecars(BTreeMap<(String, Sidecar), (String, bool)>);
+
+impl Sidecars {
+    /// The name of a clip's sidecar: `a.wav.txt` or `a.txt` for `a.wav`.
+    pub(super) fn claim(&mut self, clip: &str, kind: Sidecar) -> Option<String> {
+        [clip, split_name(clip).0].into_iter().find_map(|stem| {
+            let (name, is_claimed) = self.0.get_mut(&(stem.to_owned(), kind))?;
+            *is_claimed = true;
+            Some(name.clone())
+        })
+    }
+
+    /// The stem, kind and name of each.
+    pub(super) fn unclaimed(self) -> impl Iterator<Item = (String, Sidecar, String)> {
+        self.0.into_iter().filter_map(|((stem, kind), (name, is_claimed))| (!is_claimed).then_some((stem, kind, name)))
+    }
+}

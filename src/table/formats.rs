@@ -1,0 +1,73 @@
+//! The kinds of corpus, and which of them a shard is.
+
+use std::path::Path;
+
+use super::dialect::Dialect;
+use super::fields::Object;
+use super::listing::List;
+use super::plain_text::first_line;
+use super::{fairseq, folder, kaldi, lhotse, nemo_tarred, parquet, shar, webdataset};
+use crate::error::{Error, IoContext, Result};
+use crate::io::text::suggest;
+
+/// By name and content. The object is the first line of a file of JSON lines, if the shard is one.
+type Detects = fn(&Path, Option<&Object>) -> bool;
+
+/// A kind of corpus that is listed.
+pub(super) struct Format {
+    pub(super) name: &'static str,
+    detects: Detects,
+    pub(super) list: List,
+    /// Its users choose its columns, so `offset`, `duration` and `channel` mean what they do in a text manifest.
+    pub(super) has_any_columns: bool,
+}
+
+/// The first that detects a shard has it.
+static LISTED: [Format; 8] = [
+    Format { name: "shar", detects: shar::detects, list: shar::list, has_any_columns: false },
+    Format { name: "lhotse", detects: lhotse::detects, list: lhotse::list, has_any_columns: false },
+    Format { name: "nemo_tarred", detects: nemo_tarred::detects, list: nemo_tarred::list, has_any_columns: false },
+    Format { name: "parquet", detects: parquet::detects, list: parquet::list, has_any_columns: true },
+    Format { name: "webdataset", detects: webdataset::detects, list: webdataset::list, has_any_columns: true },
+    Format { name: "kaldi", detects: kaldi::detects, list: kaldi::list, has_any_columns: false },
+    Format { name: "fairseq", detects: fairseq::detects, list: fairseq::list, has_any_columns: false },
+    Format { name: "folder", detects: folder::detects, list: folder::list, has_any_columns: false },
+];
+
+fn names() -> Vec<&'static str> {
+    Dialect::FORMATS.into_iter().chain(LISTED.iter().map(|format| format.name)).collect()
+}
+
+pub(super) fn expect_known(name: &str) -> Result<()> {
+    match names().contains(&name) {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("unknown format {name:?}{}", suggest(name, names())))),
+    }
+}
+
+/// `None` for a text manifest.
+pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Format>> {
+    let kind = std::fs::metadata(path).at("read", path)?.file_type();
+    if !kind.is_file() && !kind.is_dir() {
+        return Err(Error::file(path, "it is neither a file nor a folder, so it cannot be read by offset"));
+    }
+    if let Some(name) = stated {
+        return Ok(LISTED.iter().find(|format| format.name == name));
+    }
+    let line = if kind.is_dir() { Vec::new() } else { first_line(path)? };
+    let object: Option<Object> = serde_json::from_slice(&line).ok();
+    if let Some(format) = LISTED.iter().find(|format| (format.detects)(path, object.as_ref())) {
+        return Ok(Some(format));
+    }
+    if line.contains(&0) {
+        let cause = "this is not UTF-8 text (UTF-16 needs its byte order mark), nor a corpus of any other format";
+        return Err(Error::line(path, 1, format!("{cause}: {}", names().join(", "))));
+    }
+    if matches!(line.trim_ascii(), b"{" | b"[" | [b'[', b'{', ..]) {
+        return Err(Error::file(
+            path,
+            "this is one JSON value; a manifest in JSON has one object a line, and a row each",
+        ));
+    }
+    Ok(None)
+}

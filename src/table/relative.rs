@@ -1,0 +1,87 @@
+//! Finding where a manifest's relative paths start.
+//!
+//! Kaldi, Lhotse and fairseq start them at the working folder, which is nearly always one of those above the manifest.
+//! Looking there too lets a job start anywhere.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::listing::{Audio, Entry, Listing};
+use crate::error::{Error, IoContext, Result};
+
+/// So many files may be missing before one is found.
+const MOST_MISSES: usize = 1_000;
+
+pub(super) struct RootSearch {
+    /// Empty once the root is known.
+    candidates: Vec<PathBuf>,
+    misses: usize,
+    first_miss: Option<PathBuf>,
+    /// Among absolute paths, a relative one that leads nowhere is only a bad row.
+    has_absolute: bool,
+}
+
+impl RootSearch {
+    /// `prefix` is the folder that the manifest itself states, or is empty.
+    pub(super) fn new(listing: &Listing, manifest: &Path, prefix: &str) -> Self {
+        let mut candidates = Vec::new();
+        if listing.root().is_none() {
+            let folders = manifest.ancestors().skip(1).map(PathBuf::from).chain(std::env::current_dir().ok());
+            candidates.extend(folders.map(|folder| if prefix.is_empty() { folder } else { folder.join(prefix) }));
+            candidates.dedup();
+        }
+        Self { candidates, misses: 0, first_miss: None, has_absolute: false }
+    }
+
+    pub(super) fn push(&mut self, listing: &mut Listing, entry: Entry) -> Result<()> {
+        if let Audio::File(path) | Audio::Within { path, .. } = &entry.audio
+            && !self.candidates.is_empty()
+        {
+            self.has_absolute |= path.is_absolute();
+            if path.is_relative() && self.misses < MOST_MISSES {
+                self.look_for(listing, path)?;
+            }
+        }
+        listing.push(entry)
+    }
+
+    fn look_for(&mut self, listing: &mut Listing, path: &Path) -> Result<()> {
+        use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
+        let mut found = Vec::new();
+        for folder in &self.candidates {
+            match std::fs::metadata(folder.join(path)) {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
+                    ) => {}
+                // An outage must not decide.
+                file => found.push((folder, file.map(|file| (file.dev(), file.ino())).at("read", &folder.join(path))?)),
+            }
+        }
+        let Some(&(root, file)) = found.first() else {
+            self.misses += 1;
+            self.first_miss.get_or_insert_with(|| path.into());
+            return Ok(());
+        };
+        if let Some((other, _)) = found.iter().find(|other| other.1 != file) {
+            let cause =
+                format!("{path:?} is both in {root:?} and in {other:?}; set `root` to the folder that is meant");
+            return Err(Error::file(listing.path(), cause));
+        }
+        listing.resolve_from(root);
+        self.candidates.clear();
+        Ok(())
+    }
+
+    /// Fails if no file was found, so that no wrong guess is kept with the listing.
+    pub(super) fn finish(&self, listing: &Listing) -> Result<()> {
+        let first_miss = self.first_miss.as_ref().filter(|_| !self.has_absolute);
+        let (Some(path), [nearest, others @ ..]) = (first_miss, &self.candidates[..]) else { return Ok(()) };
+        let elsewhere = if others.is_empty() { "" } else { ", in a folder above it, or in the working folder" };
+        let cause = format!(
+            "its audio, such as {path:?}, is not in {nearest:?}{elsewhere}; set `root` to where such paths start"
+        );
+        Err(Error::file(listing.path(), cause))
+    }
+}

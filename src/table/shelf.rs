@@ -1,0 +1,124 @@
+//! Files that are made from a shard, and kept beside the index.
+//!
+//! Such a file is named by its content, and found by a note that is named by the shard's stamp. So a shard that was
+//! only touched, or that several hosts hold under one path, keeps the file that running jobs are reading. Each shard's
+//! files have a folder of their own, so that no work here grows with the number of shards.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::digest::{digest, hex};
+use crate::error::{IoContext, Result};
+use crate::io::atomic::{self, AtomicFile};
+use crate::io::{FileLock, Stamp, list_names};
+use crate::progress::Progress;
+
+const BUFFER: usize = 256 << 10;
+const NOTE: &str = ".note";
+
+/// The folder for one kind of file that is made from one shard.
+#[derive(Clone)]
+pub(super) struct Shelf {
+    pub(super) folder: PathBuf,
+    pub(super) progress: Progress,
+}
+
+/// A file on its way to a shelf. Dropped, it is removed.
+pub(super) struct NewFile {
+    file: AtomicFile,
+    buffer: Vec<u8>,
+    crc: crc32fast::Hasher,
+    len: u64,
+    progress: Progress,
+}
+
+impl Shelf {
+    /// `key` is all that the files depend on, but for the content of other files.
+    pub(super) fn new(index_dir: &Path, kind: &str, key: &[&[u8]], progress: &Progress) -> Self {
+        Self { folder: index_dir.join(format!("{kind}-{}", hex(&digest(key)))), progress: progress.clone() }
+    }
+
+    pub(super) fn note(&self, stamp: &Stamp) -> PathBuf {
+        self.folder.join(hex(&digest([bytemuck::bytes_of(stamp)])) + NOTE)
+    }
+
+    /// Whether the file is there, and as long as its name says.
+    pub(super) fn holds(&self, name: &str) -> bool {
+        fs::metadata(self.folder.join(name)).is_ok_and(|file| name.starts_with(&format!("{}-", file.len())))
+    }
+
+    /// Whichever process comes first makes it.
+    pub(super) fn find_or_make<T>(
+        &self,
+        find: impl Fn() -> Result<Option<T>>,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if let Some(found) = find()? {
+            return Ok(found);
+        }
+        let _lock = FileLock::wait(&self.folder, "", &self.progress)?;
+        find()?.map_or_else(make, Ok)
+    }
+
+    pub(super) fn create(&self, extension: &str) -> Result<NewFile> {
+        let file = AtomicFile::create(&self.folder.join(format!("new.{extension}")))?;
+        Ok(NewFile { file, buffer: Vec::new(), crc: crc32fast::Hasher::new(), len: 0, progress: self.progress.clone() })
+    }
+
+    /// Gives `files` their names, removes what they replace and what killed writers left, and then writes the note.
+    pub(super) fn keep(&self, files: Vec<NewFile>, stamp: &Stamp, note: &[u8]) -> Result<()> {
+        let (names, mut has_changed) = (files.iter().map(NewFile::name).collect::<Vec<_>>(), false);
+        for (file, name) in files.into_iter().zip(&names).filter(|(_, name)| !self.holds(name)) {
+            has_changed = true;
+            // Where there are no locks, another process may have finished first, and removed this one's file.
+            file.commit(&self.folder.join(name)).or_else(|error| if self.holds(name) { Ok(()) } else { Err(error) })?;
+        }
+        let is_outdated = |name: &String| match name.contains(NOTE) {
+            true => has_changed && name.ends_with(NOTE),
+            false => !name.starts_with('.') && !names.contains(name),
+        };
+        for outdated in list_names(&self.folder)?.into_iter().filter(is_outdated) {
+            let _ = fs::remove_file(self.folder.join(outdated));
+        }
+        atomic::write(&self.note(stamp), note)
+    }
+}
+
+impl NewFile {
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.len += bytes.len() as u64;
+        for part in bytes.chunks(BUFFER) {
+            self.buffer.extend_from_slice(part);
+            if self.buffer.len() >= BUFFER {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.progress.advance(0)?;
+        self.crc.update(&self.buffer);
+        self.file.write(&self.buffer)?;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// By what it holds so far.
+    pub(super) fn name(&self) -> String {
+        let mut crc = self.crc.clone();
+        crc.update(&self.buffer);
+        format!("{}-{:08x}.{}", self.len, crc.finalize(), self.file.path().extension().unwrap_or_default().display())
+    }
+
+    fn commit(mut self, path: &Path) -> Result<()> {
+        self.flush()?;
+        let new = self.file.path().to_owned();
+        self.file.commit_durably()?;
+        fs::rename(new, path).at("write", path)
+    }
+}

@@ -1,0 +1,136 @@
+//! Spans and channels of long recordings.
+
+use std::fs;
+
+use rankwise::loader::Settings;
+use rankwise::{Group, Loader};
+use serde_json::{Value, json};
+
+use crate::support::{Corpus, assert_fails, python};
+
+/// Of recordings that are 30 s and 123 samples long.
+const SPANS: [(f64, f64); 9] = [
+    (0.0, 2.0),
+    (0.013, 0.5),
+    (1.0, 1.0),
+    (4.09, 3.7),
+    (9.876_543, 0.05),
+    (14.5, 5.0),
+    (21.003_03, 2.5),
+    (27.0, 3.0),
+    (29.5, 0.9),
+];
+
+/// Each row's samples at 16 kHz, with no padding.
+fn load(corpus: &Corpus, rows: &[Value]) -> rankwise::Result<Vec<Vec<f32>>> {
+    // An index goes by its manifest, so each call has a manifest of its own.
+    let name = format!("rows-{}.jsonl", fs::read_dir(corpus.folder()).unwrap().count());
+    corpus.write(&name, rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    let settings = json!({
+        "data": corpus.path(&name), "batch_size": 1, "shuffle": false, "on_bad_row": "fail",
+        "index_dir": corpus.path("index"),
+    });
+    let mut loader = Loader::new(&serde_json::from_value::<Settings>(settings).unwrap(), &Group::solo()?)?;
+    let loaded: Vec<_> = loader.iter().map(|batch| batch?.tensor("audio")?.to_f32_vec()).collect::<Result<_, _>>()?;
+    assert_eq!(loaded.len(), rows.len());
+    Ok(loaded)
+}
+
+fn span(cell: &str, (offset, duration): (f64, f64)) -> Value {
+    json!({"audio_filepath": cell, "offset": offset, "duration": duration})
+}
+
+#[track_caller]
+fn assert_is_part(found: &[f32], whole: &[f32], (offset, duration): (f64, f64), tolerance: f32, name: &str) {
+    let [start, len] = [offset, duration].map(|seconds| (seconds * 16_000.0).round() as usize);
+    let expected = &whole[start..whole.len().min(start + len)];
+    assert_eq!(found.len(), expected.len(), "{name} at {offset}");
+    let worst = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).fold(0.0, f32::max);
+    assert!(worst <= tolerance, "{name} at {offset}: {worst}");
+}
+
+fn tolerance(name: &str) -> f32 {
+    if name.ends_with("opus") { 1e-3 } else { 0.0 }
+}
+
+#[test]
+#[ignore = "needs Python: run launch/test"]
+fn a_span_is_that_part_of_the_whole_recording_in_every_codec() {
+    let corpus = Corpus::empty();
+    python(corpus.folder(), "spans.write_recordings");
+    let names = "call.wav call.nist call.flac deep.flac piped.flac call.ogg wide.ogg silk.opus celt.opus late.opus \
+                 copied.opus call.mp3 thin.mp3 wide.mp3 piped.mp3";
+    for name in names.split_whitespace() {
+        let bytes = fs::read(corpus.path(name)).unwrap();
+        let mut cells = vec![name.into(), format!("all-{name}:13:{}", bytes.len())];
+        // With no length in its cell, a recording must end by itself, whatever follows.
+        cells.extend((!name.starts_with("piped")).then(|| format!("all-{name}:13")));
+        corpus.write(&format!("all-{name}"), [&[7; 13], &bytes[..], &bytes[..bytes.len() / 2]].concat());
+        let mut rows = vec![json!({"audio_filepath": name})];
+        rows.extend(cells.iter().flat_map(|cell| SPANS.map(|times| span(cell, times))));
+        rows.push(json!({"audio_filepath": name, "offset": 28.25}));
+        let loaded = load(&corpus, &rows).unwrap();
+        let times = SPANS.repeat(cells.len()).into_iter().chain([(28.25, 9.0)]);
+        for (found, times) in loaded[1..].iter().zip(times) {
+            assert_is_part(found, &loaded[0], times, tolerance(name), name);
+        }
+        assert_fails(load(&corpus, &[span(name, (29.0, 1.6))]), &[name, "the span ends at 30.600 s"]);
+    }
+    // One channel, against libsndfile's own reading.
+    for (name, channels, tolerance) in [
+        ("call.wav", 2, 0.0),
+        ("call.flac", 2, 0.0),
+        ("call.ogg", 2, 1e-5),
+        ("room.ogg", 6, 1e-5),
+        ("call.mp3", 2, 1e-5),
+    ] {
+        let theirs: Vec<f32> = bytemuck::pod_collect_to_vec(&fs::read(corpus.path(&format!("{name}.f32"))).unwrap());
+        let row = |channel| json!({"audio_filepath": name, "offset": 4.3, "duration": 2.0, "channel": channel});
+        let loaded = load(&corpus, &(0..channels).map(row).collect::<Vec<_>>()).unwrap();
+        for (found, theirs) in loaded.iter().zip(theirs.chunks(theirs.len() / channels)) {
+            assert_is_part(found, theirs, (4.3, 2.0), tolerance, name);
+        }
+        assert_fails(load(&corpus, &[row(channels)]), &[name, &format!("no channel {channels}")]);
+    }
+}
+
+#[test]
+#[ignore = "needs Python: run launch/test"]
+fn damage_spoils_the_spans_that_hold_it_and_never_moves_another() {
+    let corpus = Corpus::empty();
+    python(corpus.folder(), "spans.write_calls");
+    let (early, middle, late) = ((1.0, 2.0), (8.0, 14.0), (27.0, 2.0));
+    for name in ["call.flac", "call.ogg", "silk.opus", "wide.mp3"] {
+        let (bytes, is_mp3) = (fs::read(corpus.path(name)).unwrap(), name.ends_with("mp3"));
+        let whole = load(&corpus, &[json!({"audio_filepath": name})]).unwrap().remove(0);
+        let (head, tail) = bytes.split_at(bytes.len() / 2);
+        let sync: &[u8] = match name {
+            "call.flac" => b"\xff\xf8\xc5",
+            "wide.mp3" => b"\xff\xfb",
+            _ => b"OggS",
+        };
+        let starts: Vec<_> = memchr::memmem::find_iter(tail, sync).take(2).collect();
+        let mut cases = vec![
+            ("hole", [head, &[0; 2000], &tail[2000..]].concat(), true, !is_mp3),
+            ("cut", [head, &tail[..starts[0] + 9]].concat(), true, false),
+            // An MP3 frame does not say where it is, so no span can be trusted once one is lost.
+            ("lost", [head, &tail[..starts[0]], &tail[starts[1]..]].concat(), !is_mp3, !is_mp3),
+        ];
+        cases.extend((!is_mp3).then(|| ("flipped", [head, &[tail[0] ^ 4], &tail[1..]].concat(), true, true)));
+        for (case, damaged, early_is_read, late_is_read) in cases {
+            let name = format!("{case}-{name}");
+            corpus.write(&name, damaged);
+            for (times, is_read) in [(early, early_is_read), (middle, false), (late, late_is_read)] {
+                let loaded = load(&corpus, &[span(&name, times)]).map(|mut rows| rows.remove(0));
+                match is_read {
+                    true => assert_is_part(&loaded.unwrap(), &whole, times, tolerance(&name), &name),
+                    false => assert_fails(loaded.map(|samples| (&name, times, samples.len())), &[&name]),
+                }
+            }
+        }
+    }
+    // Seek points of a file that has been replaced are not used.
+    let (bytes, rows) = (fs::read(corpus.path("wide.mp3")).unwrap(), [span("hole-wide.mp3", late)]);
+    corpus.write("hole-wide.mp3", bytes);
+    assert!(load(&corpus, &rows).unwrap() == load(&corpus, &[span("wide.mp3", late)]).unwrap());
+}
