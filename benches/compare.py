@@ -1,6 +1,7 @@
 """usage: compare.py CORPUS [GROUP...]
 
-Measures the groups, and fails if a target is missed. With none named it measures all, and rewrites the docs' tables.
+Measures the groups, and fails if a target is missed. With none named it measures all. It rewrites each part of the
+docs' figures whose groups were all measured.
 """
 
 import os
@@ -13,6 +14,8 @@ import torch
 
 import caches
 import collectives
+import general
+import plans
 import report
 import sampling
 import scale
@@ -22,7 +25,10 @@ from measure import Figure, Result, Workload
 from peers.sources import MissingSourceError
 
 # Each takes the speech corpus and a scratch folder.
-GROUPS: dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]] = {
+Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]]
+
+LOADER: Groups = {"loader": general.loader, "spans": general.spans, "tars": general.tars, "plans": plans.plans}
+REPLACEMENTS: Groups = {
     "replay": caches.replay,
     "write": caches.write,
     "load": speech.load,
@@ -36,6 +42,7 @@ GROUPS: dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]] = {
     "collectives": collectives.collectives,
     "scale": scale.scale,
 }
+GROUPS = LOADER | REPLACEMENTS
 
 
 def measure(group: str, corpus: Path) -> Iterator[Result | Figure]:
@@ -51,14 +58,15 @@ def measure(group: str, corpus: Path) -> Iterator[Result | Figure]:
 def main(corpus: Path, groups: list[str]) -> bool:
     if unknown := set(groups) - set(GROUPS):
         sys.exit(f"no such group: {', '.join(unknown)}; there are {', '.join(GROUPS)}")
-    results = []
-    for group in groups or GROUPS:
+    results: dict[str, list[Result | Figure]] = {group: [] for group in groups or GROUPS}
+    for group, found in results.items():
         for result in measure(group, corpus):
             print(report.row(result), flush=True)
-            results.append(result)
-    if not groups:
-        report.rewrite(Path(__file__).parents[1] / "docs", results)
-    return all(result.holds for result in results)
+            found.append(result)
+    for part, needed in ("loader", LOADER), ("replacements", REPLACEMENTS):
+        if needed.keys() <= results.keys():
+            report.rewrite(Path(__file__).parents[1] / "docs", part, [each for key in needed for each in results[key]])
+    return all(result.holds for found in results.values() for result in found)
 
 
 if __name__ == "__main__":

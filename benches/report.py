@@ -10,8 +10,11 @@ from pathlib import Path
 
 from measure import Figure, Result
 
-PACKAGES = ["torch", "audiocraft", "fairseq2", "lhotse", "torchaudio", "litdata", "safetensors", "llama-cpp-python"]
-START, END = "<!-- launch/bench writes from here -->", "<!-- to here -->"
+PACKAGES = {
+    "loader": "torch lhotse datasets torchcodec transformers soundfile",
+    "replacements": "torch audiocraft fairseq2 lhotse torchaudio litdata safetensors llama-cpp-python",
+}
+END = "<!-- to here -->"
 
 
 def rounded(number: float) -> str:
@@ -31,12 +34,12 @@ def row(result: Result | Figure) -> str:
     return f"| {' | '.join(cells)}{'' if result.holds else ', **missed**'} |"
 
 
-def hardware() -> str:
+def hardware(part: str) -> str:
     first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
     cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in first.splitlines())}
     model = f"{cpu.get('model name', 'a processor')} (family {cpu.get('cpu family')}, model {cpu.get('model')})"
     place = " in a virtual machine" if "hypervisor" in cpu.get("flags", "") else ""
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES[part].split())
     return f"Measured on {len(os.sched_getaffinity(0))} cores of {model}{place}, with\n{versions}."
 
 
@@ -59,12 +62,12 @@ def chart(results: Sequence[Result]) -> str:
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', background, *parts, "</svg>\n"])
 
 
-def rewrite(docs: Path, found: Sequence[Result | Figure]) -> None:
-    results = [result for result in found if isinstance(result, Result)]
-    (docs / "performance.svg").write_text(chart(results))
-    lines = [START, "", hardware(), "", "![rankwise's lead over each peer](performance.svg)", ""]
+def rewrite(docs: Path, part: str, found: Sequence[Result | Figure]) -> None:
+    results, start = [result for result in found if isinstance(result, Result)], f"<!-- launch/bench writes {part} -->"
+    (docs / f"performance-{part}.svg").write_text(chart(results))
+    lines = [start, "", hardware(part), "", f"![rankwise's lead over each peer](performance-{part}.svg)", ""]
     lines += ["| Work | Peer | Its time | rankwise | Lead | Target |", "|---|---|---|---|---|---|", *map(row, results)]
     lines += ["", "| Size and memory | Found | Limit |", "|---|---|---|"]
     lines += [*(row(figure) for figure in found if isinstance(figure, Figure)), "", END]
     page = docs / "performance.md"
-    page.write_text(re.sub(f"{START}.*{END}", lambda _: "\n".join(lines), page.read_text(), flags=re.DOTALL))
+    page.write_text(re.sub(f"{start}.*?{END}", lambda _: "\n".join(lines), page.read_text(), flags=re.DOTALL))

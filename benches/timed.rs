@@ -9,11 +9,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rankwise::cache::{CachedBatchLoader, CachedBatchWriter};
+use rankwise::loader::Settings;
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Fbank, Recipe, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, blocks, storage_gather};
 use rankwise::train::{Gradient, GradientSync};
-use rankwise::{DType, Group, Reduce, Tensor, TensorMut, TensorRef};
+use rankwise::{DType, Group, Loader, Reduce, Tensor, TensorMut, TensorRef};
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
             ["merge", folder, out] => timed(|| Ok(blocks::merge_to_npy(folder, out, &Default::default()).map(drop)?))?,
             ["gather", records] => gather(records.parse()?, group)?,
             ["open", recipe] => timed(|| Ok(open(recipe, group).map(drop)?))?,
+            ["one-rank", recipe, ranks] => one_rank(recipe, ranks.parse()?)?,
             ["resume", recipe] => resume(recipe, group)?,
             ["replay-files", folder, files] => replay_files(folder, files.parse()?, group)?,
             ["gradients", bytes] => gradients(bytes.parse()?, group)?,
@@ -169,6 +171,23 @@ fn resume(recipe: &str, group: &Group) -> Result<f64> {
     state.step = loader.steps() * 99 / 100;
     let seconds = timed(|| Ok(loader.restore(&state).and_then(|()| loader.next_batch()).map(drop)?))?;
     println!("{}", memory("RssAnon:")?);
+    Ok(seconds)
+}
+
+/// The first batch after a resume, as the middle one of `ranks`. It first prints the seconds to open the loader, to find
+/// a new epoch's length and to resume, and the memory in use beside the index.
+fn one_rank(recipe: &str, ranks: usize) -> Result<f64> {
+    let start = Instant::now();
+    let mut loader = Loader::new(&Settings::load(recipe, "train_data")?, &Group::detached(ranks / 2, ranks)?)?;
+    let opening = start.elapsed().as_secs_f64();
+    let (mut state, start) = (loader.state(), Instant::now());
+    loader.set_epoch(1);
+    (state.epoch, state.step) = (2, loader.len() as u64 * 99 / 100);
+    let length = start.elapsed().as_secs_f64();
+    let resuming = timed(|| Ok(loader.restore(&state)?))?;
+    let mut batches = loader.iter();
+    let seconds = timed(|| Ok(batches.next().context("no batch")?.map(drop)?))?;
+    println!("{opening} {length} {resuming} {}", memory("RssAnon:")?);
     Ok(seconds)
 }
 

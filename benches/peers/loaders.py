@@ -15,6 +15,8 @@ import torch
 from torch.utils.data import DataLoader
 from torchaudio.compliance import kaldi
 
+from peers.general import write_cuts
+
 Frames = Callable[[], Iterable[int]]
 LONGEST_SECONDS = 15
 
@@ -51,17 +53,12 @@ def torchaudio(clips: Any, workers: int) -> Frames:
 
 
 def lhotse(clips: list[Path], workers: int) -> Frames:
-    from lhotse import CutSet, Fbank, FbankConfig, Recording, SupervisionSegment
+    from lhotse import CutSet, Fbank, FbankConfig
     from lhotse.dataset import DynamicBucketingSampler, K2SpeechRecognitionDataset, OnTheFlyFeatures
     from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
 
-    cuts = [Recording.from_file(clip).to_cut() for clip in clips]
-    for cut in cuts:
-        cut.supervisions = [SupervisionSegment(cut.id, cut.recording_id, 0, cut.duration, text="")]
-    manifest = clips[0].with_name("cuts.jsonl")
-    CutSet.from_cuts(cuts).to_file(manifest)
-
-    bins = estimate_duration_buckets(cuts, 10)
+    manifest = write_cuts(clips)
+    bins = estimate_duration_buckets(CutSet.from_jsonl_lazy(manifest), 10)
 
     def frames() -> Iterable[int]:
         dataset = K2SpeechRecognitionDataset(input_strategy=OnTheFlyFeatures(Fbank(FbankConfig(num_filters=80))))

@@ -60,7 +60,7 @@ class Agreement:
         own = json.dumps({"rank": rank, "plan": self._plan, "made": sorted(made), "digests": self._digests})
         while (held := store.compare_set(self._key, held, own).decode()) != own:
             other: dict[str, Any] = json.loads(held)
-            if self._plan in other["made"]:
+            if self._plan in other["made"] and other["rank"] != rank:
                 break
             if other["plan"] not in made:
                 return other

@@ -76,7 +76,11 @@ def test_speed_is_lhotses(factor):
 
 def test_resampled_cuts_are_lhotses():
     cuts = trimmed(cuts_of(recording("talk.wav", rate=48000))).resample(16000).to_eager()
-    assert_same(load(saved(cuts)), cuts, tolerance=5e-3)
+    on_both_grids, between_samples = load(saved(cuts.sort_by_duration(ascending=True)))
+    assert_same([on_both_grids], cuts.subset(cut_ids=["talk-lee"]), tolerance=5e-3)
+    # Lhotse starts this one on a sample of the file, a third of a sample from that part of its own whole recording.
+    [whole] = cuts["talk-kim"].recording.load_audio()
+    np.testing.assert_allclose(between_samples["audio"], whole[27205:][:19200], rtol=0, atol=5e-3)
 
 
 def test_a_whole_call_has_both_channels_and_its_texts_in_time_order():

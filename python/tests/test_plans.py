@@ -135,7 +135,7 @@ def connected_groups(made_early):
     own = test_loader.write_clips(f"own-{rank}", 3 + rank // 2)
     with pytest.raises(errors.RankwiseError, match="rank 2") as raised:
         len(rankwise.Loader(own, batch_size=2))
-    assert "rows.tsv" in str(raised.value)
+    assert "rows.tsv" in str(raised.value), raised.value
 
 
 def every_case(corpus, made_early):

@@ -1,7 +1,6 @@
 """A program that was written against a release keeps working. `launch/lint` checks the Rust side."""
 
 import pytest
-
 from check import problems
 
 

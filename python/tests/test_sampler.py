@@ -125,7 +125,7 @@ def test_ranks_with_different_lengths_are_noticed(monkeypatch):
         return list(BatchSampler(lengths, 4))
 
     assert run(0, LENGTHS) and run(1, LENGTHS)
-    with pytest.raises(MismatchError, match="ranks 1 and 2 follow different plans.*digest of the lengths"):
+    with pytest.raises(MismatchError, match="ranks 0 and 2 follow different plans.*digest of the lengths"):
         run(2, LENGTHS[::-1])
 
 

@@ -81,7 +81,9 @@ def test_a_tar_that_is_cut_or_ambiguous_is_refused():
             load("b.tar", ["text"])
 
 
-@pytest.mark.parametrize("path", ["set", "set/tarred_audio_manifest.json", "set/sharded_manifests/manifest_(0..1).json"])
+@pytest.mark.parametrize(
+    "path", ["set", "set/tarred_audio_manifest.json", "set/sharded_manifests/manifest_(0..1).json"]
+)
 def test_nemos_tarred_sets(path):
     Path("set/sharded_manifests").mkdir(parents=True)
     write_tar("set/audio_0.tar", [{"__key__": "_x_a", "wav": encoded(0, kind="WAV")}])
@@ -114,7 +116,7 @@ def test_shar():
     assert [row["score"] for row in rows] == [number / 2 for number in range(8)]
 
     Path("shar/recording.000000.tar").write_bytes(Path("shar/recording.000001.tar").read_bytes())
-    with pytest.raises(errors.BadRowError, match="not the one at its place in recording.000000.tar"):
+    with pytest.raises(errors.BadRowError, match='"talk-kim", and recording.000000.tar has "call-lee" in its place'):
         load("shar")
 
 
@@ -147,11 +149,24 @@ def test_parquet(options, is_unpacked):
     assert (sum(file.stat().st_size for file in Path("index").rglob("*") if file.is_file()) > 30_000) == is_unpacked
 
 
+def test_long_lists_in_parquet_are_not_read():
+    table = {"audio": [encoded(0)], "input_values": [np.zeros(100_000, "f4")], "labels": [[1, 2]]}
+    pq.write_table(pa.table(table), "a.parquet", compression="none")
+    assert load("a.parquet", ["labels"], index_dir="index")[0]["labels"] == [1, 2]
+    assert sum(file.stat().st_size for file in Path("index").rglob("*") if file.is_file()) < 30_000
+
+
+def test_an_offset_beside_a_clip_that_brings_its_audio_is_not_followed_unless_asked(caplog):
+    write_tar("a.tar", [sample(0, 32000) | {"json": {"offset": 0.4, "duration": 2.0}}])
+    assert len(load("a.tar", [])[0]["audio"]) == 32000 and "all of its audio" in caplog.text
+    assert len(load({"path": "a.tar", "columns": {"offset": "offset"}}, [])[0]["audio"]) == 25600
+
+
 def test_an_audiofolder_with_parquet_metadata():
     Path("folder").mkdir()
     Path("folder/a.flac").write_bytes(encoded(0))
     pq.write_table(pa.table({"file_name": ["a.flac"], "transcription": ["one"]}), "folder/metadata.parquet")
-    assert_rows(load("folder", ["text"]), [("metadata.parquet:1", encoded(0), "one")])
+    assert_rows(load("folder", ["text"]), [("a.flac", encoded(0), "one")])
 
 
 def test_parquet_that_cannot_be_read_is_refused_by_name():

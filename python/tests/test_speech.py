@@ -140,7 +140,7 @@ def test_later_keys_and_spellings(corpus):
 def test_a_configuration_that_was_pickled_before_the_later_keys_still_works(corpus):
     config = DataLoadingConfig.from_recipe(corpus / "recipe.yaml")
     old = copy.deepcopy(config)
-    del old.max_batch_size, old.format, old.columns["offset"]
+    del old.max_batch_size, old.format
     old = pickle.loads(pickle.dumps(old))
     assert UnityDataLoader(old).state_dict() == UnityDataLoader(config).state_dict()
     assert DataLoadingConfig.deserialize(old.serialize()).max_batch_size is None

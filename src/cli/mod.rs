@@ -157,7 +157,7 @@ impl Arguments {
                 self.print(group, &inspect(blueprint, group, *skipped && group.rank() == 0)?)
             }
             Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
-                let section = Section::load(&recipe.recipe, &recipe.section).map(Section::without_cache);
+                let section = Section::load_recipe(&recipe.recipe, &recipe.section).map(Section::without_cache);
                 let blueprint =
                     group.agree(READING, section.and_then(|section| section.blueprint(dtype.map(DType::from))))?;
                 let options = WarmOptions { cache, epochs: (*epochs).into(), overwrite: *overwrite };

@@ -33,20 +33,32 @@ fn keys_of(path: &Path, section: &str) -> Result<BTreeMap<String, IgnoredAny>> {
     read_section::<Option<_>>(path, section).map(|(keys, _)| keys.unwrap_or_default())
 }
 
+/// A recipe is named as YAML is, or has the section.
+fn is_recipe(path: &Path, section: &str) -> bool {
+    let is_yaml = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
+    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() < LARGEST_RECIPE);
+    is_yaml || is_stream(path) || (is_small && keys_of(path, section).is_ok())
+}
+
 impl Section {
-    pub(super) fn load(path: &Path, section: &str) -> Result<Self> {
+    /// A corpus has no settings, and so is refused.
+    pub(super) fn load_recipe(path: &Path, section: &str) -> Result<Self> {
+        let advice = "`rankwise init DIR --data CORPUS` writes a recipe for a corpus";
+        match Self::load(path, section) {
+            Err(cause) if path.exists() && !is_recipe(path, section) => Err(Error::invalid(format!("{cause}; {advice}"))),
+            loaded => loaded,
+        }
+    }
+
+    fn load(path: &Path, section: &str) -> Result<Self> {
         Ok(match !is_stream(path) && keys_of(path, section)?.contains_key("data") {
             true => Self::General(Settings::load(path, section)?.into()),
             false => Self::Speech(Recipe::load(path, section)?.into()),
         })
     }
 
-    /// A recipe is named as YAML is, or has the section.
     pub(super) fn load_or_corpus(path: &Path, section: &str) -> Result<Self> {
-        let is_yaml =
-            path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
-        let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() < LARGEST_RECIPE);
-        if is_yaml || is_stream(path) || (is_small && keys_of(path, section).is_ok()) {
+        if is_recipe(path, section) {
             return Self::load(path, section);
         }
         let mut settings = Settings::new(Corpus::new(path));

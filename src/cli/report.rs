@@ -94,6 +94,10 @@ impl Report for Inspection {
             lines.push(format!("\nbad rows ({} of {} shown):", self.bad_rows.len(), self.total.counts.bad()));
             lines.extend(self.bad_rows.iter().cloned());
         }
+        if !self.first_rows_that_fail.is_empty() {
+            lines.push("\ncounted as kept, but a corpus's first row does not load, and others may not either:".into());
+            lines.extend(self.first_rows_that_fail.iter().cloned());
+        }
         if let Some(skipped) = self.skipped.as_ref().filter(|skipped| !skipped.is_empty()) {
             lines.push("\nrows left out:".into());
             lines.extend(

@@ -74,9 +74,10 @@ pub(crate) fn read_versioned_json<T: DeserializeOwned>(path: &Path, newest: u32)
     T::deserialize(fields).map(Some).map_err(damaged)
 }
 
-/// `; the nearest known one is …`, or nothing if none is known.
+/// `; the nearest known one is …`, or nothing if none is near.
 pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let likeness = |other: &&str| strsim::jaro_winkler(name, other);
     let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = nearest.filter(|other| likeness(other) >= 0.7 || strsim::damerau_levenshtein(name, other) <= 2);
     nearest.map(|nearest| format!("; the nearest known one is {nearest:?}")).unwrap_or_default()
 }

@@ -83,10 +83,12 @@ impl BadRows {
         let sources = dataset.job.sources.iter().zip(&dataset.catalog.counts).enumerate();
         for (number, (place, (source, counts))) in sources.filter(|(_, (_, counts))| counts.kept == 0).enumerate() {
             let lost = || format!("no row of {} is kept: {}", source.name, ledger.reasons(counts, place..place + 1));
-            if source.is_weighted {
+            if source.is_weighted() {
                 return Err(Error::invalid(format!("{}; and it has a weight", lost())));
             } else if report && number < NAMED {
                 warn(lost());
+            } else if report && number == NAMED {
+                warn("further manifests keep no row either; `rankwise inspect` shows them all");
             }
         }
         let counts = &dataset.counts;
@@ -173,6 +175,9 @@ impl BadRows {
     }
 
     fn check_source(&self, source: usize) -> Result<()> {
+        if self.dataset.job.sources[source].is_unused() {
+            return Ok(());
+        }
         let failed = self.failures.get(&source).map_or(0, |failures| failures.rows);
         let counts = self.dataset.catalog.counts[source].with_failures(failed);
         self.bear(counts.bad(), counts.total(), source..source + 1)

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::filter::{Limits, RowCounts, Verdict};
-use super::index::{IndexFile, Record};
+use super::index::IndexFile;
+use super::record::Record;
 use crate::plan::RowRef;
 
 pub(crate) struct Catalog {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::filter::RowCounts;
-use super::index::{IndexFile, Indexer, Record, open_indexes};
+use super::index::{IndexFile, Indexer, open_indexes};
 use super::item::Loaded;
 use super::job::{Blueprint, Job};
+use super::record::Record;
 use super::rows::Scratch;
 use super::schedule::Schedule;
 use crate::cache::Origin;

@@ -25,8 +25,27 @@ pub struct Cursor {
     pub(crate) batch_ranks: usize,
     /// No batch has been taken since a state was restored.
     pub(crate) just_restored: bool,
+    /// The restored place, while just one batch has been taken from there. That may have been a peek.
+    peeked_from: Option<Place>,
     /// The epoch moved on with the last batch, and the iteration that gave it has yet to end.
     pub(crate) just_turned: bool,
+}
+
+impl Cursor {
+    fn top_of(epoch: u64, batch_ranks: usize) -> Self {
+        Self {
+            epoch,
+            place: Place::default(),
+            batch_ranks,
+            just_restored: false,
+            peeked_from: None,
+            just_turned: false,
+        }
+    }
+
+    pub(crate) fn with_just_turned(self, just_turned: bool) -> Self {
+        Self { just_turned, ..self }
+    }
 }
 
 /// What a state of either loader holds.
@@ -111,7 +130,7 @@ impl Engine {
             observer: Observer { dataset: Arc::clone(&dataset), failed: bad_rows.failed.clone() },
             dataset,
             group: group.clone(),
-            cursor: Cursor { epoch: 1, place: Place::default(), batch_ranks, just_restored: false, just_turned: false },
+            cursor: Cursor::top_of(1, batch_ranks),
             batch_ranks_source,
             bad_rows,
             fetcher: None,
@@ -140,7 +159,8 @@ impl Engine {
     }
 
     pub(crate) fn advance(&mut self, place: Place) {
-        (self.cursor.place, self.cursor.just_restored) = (place, false);
+        let peeked_from = self.cursor.just_restored.then_some(self.cursor.place);
+        self.cursor = Cursor { place, just_restored: false, peeked_from, ..self.cursor };
     }
 
     /// Whether the batch that was just fetched was the epoch's last.
@@ -162,13 +182,15 @@ impl Engine {
 
     pub(crate) fn start_epoch(&mut self, epoch: u64) {
         self.stop_threads();
-        self.seek(Cursor { epoch, place: Place::default(), just_restored: false, just_turned: false, ..self.cursor });
+        self.seek(Cursor::top_of(epoch, self.cursor.batch_ranks));
     }
 
-    /// The same; but naming an epoch that has just been restored keeps the restored place.
+    /// The same; but naming an epoch that has just been restored, and at most peeked at, keeps the restored place.
     pub(crate) fn set_epoch(&mut self, epoch: u64) {
-        if !(self.cursor.just_restored && epoch == self.cursor.epoch) {
-            self.start_epoch(epoch);
+        let restored = self.cursor.just_restored.then_some(self.cursor.place).or(self.cursor.peeked_from);
+        match restored.filter(|_| epoch == self.cursor.epoch) {
+            Some(place) => self.seek(Cursor { place, just_restored: true, peeked_from: None, ..self.cursor }),
+            None => self.start_epoch(epoch),
         }
     }
 
@@ -191,7 +213,7 @@ impl Engine {
 
     /// A collective. Unless `strict`, a state for another plan gives the start of the epoch after its own.
     pub(crate) fn restore(&mut self, saved: Result<Saved>, strict: bool) -> Result<()> {
-        let fresh = Cursor { just_restored: true, just_turned: false, place: Place::default(), ..self.cursor };
+        let fresh = Cursor { just_restored: true, ..Cursor::top_of(1, self.cursor.batch_ranks) };
         let cursor = saved.and_then(|saved| match self.check(&saved) {
             Ok(()) => Ok(Cursor { epoch: saved.epoch, place: saved.place, batch_ranks: saved.batch_ranks, ..fresh }),
             Err(error) if strict => Err(error),
@@ -217,6 +239,8 @@ impl Engine {
     /// Names and digests that are equal on ranks which follow one plan.
     pub(crate) fn agreement(&self) -> Vec<(String, String)> {
         let settings = format!("{} {}", self.dataset.schedule.settings(), self.dataset.job.common.micro_batches);
-        self.dataset.source_digests().chain([("the settings".into(), hex(&digest([settings])))]).collect()
+        // A cache on one host alone can give it another `batch_ranks`.
+        let own = [("the settings", hex(&digest([settings]))), ("batch_ranks", self.cursor.batch_ranks.to_string())];
+        self.dataset.source_digests().chain(own.map(|(name, value)| (name.into(), value))).collect()
     }
 }

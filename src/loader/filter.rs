@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::index::{Defect, Record};
+use super::record::{Defect, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Verdict {

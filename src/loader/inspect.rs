@@ -1,4 +1,4 @@
-//! What a recipe would load, from its index and plan alone.
+//! What a recipe would load, from its index and plan, and a try of each corpus's first row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,14 +8,17 @@ use serde::Serialize;
 use super::bad_rows::{BadRows, found_by_index};
 use super::dataset::Dataset;
 use super::filter::RowCounts;
-use super::index::Record;
-use super::job::Blueprint;
+use super::item::Loaded;
+use super::job::{Blueprint, Source};
+use super::record::Record;
+use super::rows::Scratch;
 use super::schedule::Share;
 use super::skipped::SkippedRow;
 use crate::comm::Group;
 use crate::error::{Error, Result};
 
 const BAD_ROWS_SHOWN: usize = 20;
+const MOST_TRIED: usize = 20;
 const MOST_BINS: f64 = 16.0;
 
 #[derive(Serialize)]
@@ -33,6 +36,9 @@ pub(crate) struct Inspection {
     pub(crate) histogram: Vec<Bin>,
     /// The first few, or all.
     pub(crate) bad_rows: Vec<String>,
+    /// Where a corpus states durations the index opens no audio, so a wrong `root` shows only here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) first_rows_that_fail: Vec<String>,
     /// Every row that is left out, where that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) skipped: Option<Vec<SkippedRow>>,
@@ -75,6 +81,17 @@ fn histogram(dataset: &Dataset) -> Vec<Bin> {
     let mut bins: Vec<Bin> = (1..=(longest / width).ceil() as u32).map(bin).collect();
     kept().for_each(|seconds| bins[(seconds / width).ceil() as usize - 1].rows += 1);
     bins
+}
+
+fn first_rows_that_fail(dataset: &Dataset) -> Vec<String> {
+    let (catalog, mut scratch) = (&dataset.catalog, Scratch::default());
+    let first = |source: &Source| catalog.rows(source.tables.clone()).find(|(_, record)| catalog.keeps(record));
+    let failure = |(row, _)| match dataset.load(row, &mut scratch) {
+        Ok(Loaded::Item(_)) => None,
+        Ok(Loaded::Failed { cause, .. }) => Some(dataset.blame(row, cause).to_string()),
+        Err(error) => Some(error.to_string()),
+    };
+    dataset.job.sources.iter().filter_map(first).take(MOST_TRIED).filter_map(failure).collect()
 }
 
 #[derive(Default)]
@@ -131,6 +148,7 @@ pub(crate) fn inspect(blueprint: Arc<dyn Blueprint>, group: &Group, list_skipped
         unit_padding: padding(2),
         histogram: histogram(&dataset),
         bad_rows: bad_rows.iter().map(Error::to_string).collect(),
+        first_rows_that_fail: if group.rank() == 0 { first_rows_that_fail(&dataset) } else { Vec::new() },
         skipped: list_skipped.then(|| dataset.skipped_rows().collect()),
         refusal,
     })

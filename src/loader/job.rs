@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::filter::Limits;
-use super::index::{Defect, Record};
 use super::policy::Policy;
+use super::record::{Defect, Record};
 use super::schedule::Schedule;
 use crate::audio::{AudioReader, Downmix};
 use crate::error::{Error, Result};
@@ -50,8 +50,20 @@ impl Common {
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) tables: Range<usize>,
+    /// As the user stated it.
+    pub(crate) weight: Option<f64>,
+}
+
+impl Source {
     /// The user asked for a share of it, so it has to have rows.
-    pub(crate) is_weighted: bool,
+    pub(super) fn is_weighted(&self) -> bool {
+        self.weight.is_some_and(|weight| weight > 0.0)
+    }
+
+    /// No step holds its rows, so no limit of its own applies to them.
+    pub(super) fn is_unused(&self) -> bool {
+        self.weight == Some(0.0)
+    }
 }
 
 pub(crate) struct Job {

@@ -1,8 +1,8 @@
 //! From a table's line to its lengths, and to its values.
 
-use super::index::{Defect, Measure, Record};
 use super::item::{Item, Loaded};
 use super::job::{Checked, Job};
+use super::record::{Defect, Measure, Record};
 use crate::audio::{AudioReader, Clip, Downmix};
 use crate::error::{Error, Result};
 use crate::io::OpenFiles;
@@ -31,7 +31,13 @@ impl Job {
         scratch: &mut Scratch,
     ) -> Checked<Measure> {
         let row = table.row(line).map_err(|error| (Defect::Cells, error))?;
-        let [text, units] = self.rules.count_tokens(self, &row.cells)?;
+        let [text, units] = self.rules.count_tokens(self, &row.cells).map_err(|(defect, error)| {
+            // Nobody can look up a line of a folder or of a shard.
+            match table.path != table.text_path && !row.id.is_empty() {
+                true => (defect, Error::invalid(format!("row {:?}: {error}", row.id))),
+                false => (defect, error),
+            }
+        })?;
         let (rate, duration) = (self.sample_rate, row.duration.map_err(|error| (Defect::Cells, error))?);
         let of_window = row.clip.as_ref().ok().and_then(|clip| clip.window_len(rate));
         let samples = match (of_window.or(known.map(u64::from)), duration) {

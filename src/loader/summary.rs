@@ -37,7 +37,9 @@ impl Dataset {
             one.difference(other).take(MOST_SHOWN).copied().collect::<Vec<_>>().join(", ")
         };
         let (expected, found) = match (only(&then, &now), only(&now, &then)) {
-            (then, now) if then.is_empty() || now.is_empty() => (fingerprint.into(), self.fingerprint.clone()),
+            (then, now) if summary.is_empty() || then == now => (fingerprint.into(), self.fingerprint.clone()),
+            (then, now) if then.is_empty() => ("no such manifest".into(), now),
+            (then, now) if now.is_empty() => (then, "no such manifest".into()),
             differences => differences,
         };
         let what = format!(

@@ -9,6 +9,7 @@ use crate::audio::{Fbank, FbankOptions};
 use crate::error::{Error, Result};
 use crate::table::Cell;
 use crate::tensor::{DType, Tensor, Value};
+use crate::timing::{Stage, in_stage};
 
 /// Log-mel filterbank features, from 25 ms windows every 10 ms.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +123,7 @@ impl Maker for FbankMaker {
         match self.fbank.frames(samples.len()) {
             0 => Err(Error::invalid("it is shorter than one frame")),
             frames if frames < self.joined() => Err(Error::invalid("it is shorter than two frames")),
-            _ => self.fbank.compute(samples, self.padding.dtype()).map(Value::Tensor),
+            _ => in_stage(Stage::Features, || self.fbank.compute(samples, self.padding.dtype())).map(Value::Tensor),
         }
     }
 

@@ -9,6 +9,7 @@ use crate::audio::WhisperMel;
 use crate::error::{Error, Result};
 use crate::table::Cell;
 use crate::tensor::{DType, Tensor, Value};
+use crate::timing::{Stage, in_stage};
 
 const FRAMES: usize = WhisperMel::FRAMES;
 
@@ -71,7 +72,8 @@ impl Maker for WhisperMaker {
     }
 
     fn make(&self, _: &[Cell], samples: &[f32]) -> Result<Value> {
-        let (start, length) = (self.mel.compute(samples, self.dtype)?, WhisperMel::frames(samples.len()) as i64);
+        let start = in_stage(Stage::Features, || self.mel.compute(samples, self.dtype))?;
+        let length = WhisperMel::frames(samples.len()) as i64;
         Ok(Value::dict([("features", start.into()), ("length", length.into())]))
     }
 

@@ -68,14 +68,15 @@ impl BatchSampler {
                 epoch: 0,
                 step: 0,
                 just_restored: false,
+                just_peeked: false,
             },
         };
         sampler.agreement().iter().try_for_each(|(what, value)| shared.expect_same(what, value))?;
         Ok(sampler)
     }
 
-    /// The epoch's batches: from its top, or straight after [`restore`](Self::restore) from the restored step. The
-    /// epoch moves on with the last of them.
+    /// The epoch's batches: from its top, or straight after [`restore`](Self::restore) from the restored step, even
+    /// after a peek at one batch. The epoch moves on with the last of them.
     pub fn iter(&mut self) -> impl Iterator<Item = Batch> + Send {
         let mut pass = self.begin();
         std::iter::from_fn(move || self.deliver(&mut pass))
@@ -95,9 +96,10 @@ impl BatchSampler {
     /// Goes to the start of `epoch`. Straight after [`restore`](Self::restore), naming the restored epoch keeps the
     /// restored step, so that a training loop need not treat its first epoch apart.
     pub fn set_epoch(&mut self, epoch: u64) {
-        if !(self.cursor.just_restored && epoch == self.cursor.epoch) {
-            self.cursor = Cursor { epoch, step: 0, just_restored: false, ..self.cursor };
-        }
+        let Cursor { step, just_restored, just_peeked, .. } = self.cursor;
+        let just_restored = (just_restored || just_peeked) && epoch == self.cursor.epoch;
+        let step = if just_restored { step.saturating_sub(just_peeked.into()) } else { 0 };
+        self.cursor = Cursor { epoch, step, just_restored, just_peeked: false, ..self.cursor };
     }
 
     /// Where it stands, after the batches that have been delivered.
@@ -108,7 +110,14 @@ impl BatchSampler {
     /// Goes on from `state`, which any rank count may have saved. The lengths and the settings must be the same.
     pub fn restore(&mut self, state: &State) -> Result<()> {
         let State { epoch, step, batch_ranks, .. } = *state;
-        let cursor = Cursor { fixed_ranks: Some(batch_ranks), epoch, step, just_restored: true, ..self.cursor };
+        let cursor = Cursor {
+            fixed_ranks: Some(batch_ranks),
+            epoch,
+            step,
+            just_restored: true,
+            just_peeked: false,
+            ..self.cursor
+        };
         let checked =
             state.check(&self.fingerprint, self.settings.batch_ranks).and_then(|()| match self.plan(&cursor).steps() {
                 steps if step < steps => Ok(()),

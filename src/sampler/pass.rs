@@ -26,6 +26,8 @@ pub struct Cursor {
     pub(super) step: u64,
     /// No batch has been taken since a state was restored.
     pub(super) just_restored: bool,
+    /// Just one has, which may have been a peek.
+    pub(super) just_peeked: bool,
 }
 
 impl Cursor {
@@ -58,7 +60,8 @@ impl Iterator for Pass {
         let rows = self.plan.rows(step, if is_filler { len - 1..len } else { own });
         self.has_ended = step + 1 == self.plan.steps();
         let (epoch, step) = if self.has_ended { (epoch.wrapping_add(1), 0) } else { (epoch, step + 1) };
-        self.cursor = Cursor { epoch, step, just_restored: false, ..self.cursor };
+        let just_peeked = self.cursor.just_restored && !self.has_ended;
+        self.cursor = Cursor { epoch, step, just_restored: false, just_peeked, ..self.cursor };
         Some(Batch { indices: rows.into_iter().map(|row| row as usize).collect(), is_filler })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use super::fingerprint;
 use super::manifest_list::list_manifests;
@@ -10,7 +10,7 @@ use super::plan::{Streamed, batching, planned_frames};
 use super::recipe::Recipe;
 use super::sequence::Tokenizers;
 use crate::audio::{AudioReader, Fbank, FbankOptions};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IoContext, Result, warn};
 use crate::loader::{
     Blueprint, Catalog, Checked, Common, Job, Limits, Record, Rules, Schedule, Source, clip_of, open_tables,
 };
@@ -32,6 +32,7 @@ pub(super) struct SpeechRules {
     fbank: Fbank,
     batching: Batching,
     pub(super) tokenizers: Arc<Tokenizers>,
+    warned_of_a_span: Once,
 }
 
 fn limits(recipe: &Recipe, fbank: &Fbank) -> Limits {
@@ -84,11 +85,7 @@ impl Blueprint for SpeechBlueprint {
         let source = |(place, (name, _)): (usize, &(String, PathBuf))| Source {
             name: name.clone(),
             tables: place..place + 1,
-            is_weighted: recipe
-                .mix_weights
-                .as_ref()
-                .and_then(|weights| weights.get(place))
-                .is_some_and(|&weight| weight > 0.0),
+            weight: recipe.mix_weights.as_ref().and_then(|weights| weights.get(place).copied()),
         };
         let sources = listed.iter().enumerate().map(source).collect();
         let shards: Vec<Shard> = listed.into_iter().map(|(name, path)| Shard::seamless(name, path, &columns)).collect();
@@ -116,7 +113,13 @@ impl Blueprint for SpeechBlueprint {
             row_settings,
             dtype: dtype.to_string(),
             plan_keys: plan_keys(recipe),
-            rules: Box::new(SpeechRules { recipe: recipe.clone(), fbank, batching, tokenizers }),
+            rules: Box::new(SpeechRules {
+                recipe: recipe.clone(),
+                fbank,
+                batching,
+                tokenizers,
+                warned_of_a_span: Once::new(),
+            }),
         })
     }
 }
@@ -152,6 +155,15 @@ impl Rules for SpeechRules {
         audio: &'a mut AudioReader,
     ) -> Result<Cow<'a, [f32]>> {
         refuse_a_whole_recording(job, table, row, audio)?;
+        if let (Some(column), Ok(None)) = (&table.span_hint, &row.duration) {
+            self.warned_of_a_span.call_once(|| {
+                warn(format_args!(
+                    "{}: each row gets all of its recording, though there is a column {column:?}; if rows are segments, \
+                     add `columns: {{offset: {column}, duration: NAME}}` to the recipe",
+                    table.path.display()
+                ));
+            });
+        }
         let planned = self.fbank.least_samples(planned_frames(&self.fbank, record) + 1) - 1;
         let most_samples = match self.batching {
             Batching::Geometric { .. } => planned,

@@ -105,7 +105,7 @@ fn number(value: f64) -> String {
     let exact = |tie_to_even: String, or: String| if tie_to_even.parse() == Ok(value) { tie_to_even } else { or };
     match exponent {
         -5..16 => exact(format!("{value:.*}", (decimals as i32 - exponent).max(1) as usize), value.to_string()),
-        ..0 => exact(format!("{value:.decimals$e}"), shortest),
+        ..-5 => exact(format!("{value:.decimals$e}"), shortest),
         _ => exact(format!("{value:.decimals$e}"), shortest).replace('e', "e+"),
     }
 }

@@ -21,6 +21,7 @@ pub use self::recipe::{AudioRecipe, Mix, Recipe, TextRecipe, UnitRecipe};
 pub(crate) use self::sample_corpus::{SampleCorpus, write_sample_corpus};
 pub use self::state::LoaderState;
 pub use crate::audio::{Channels, Fbank, FbankOptions};
+#[doc(inline)]
 pub use crate::loader::{OnBadRow, RowCounts, SkippedRow};
 pub use crate::table::ColumnNames;
 pub use crate::text::Vocabulary;

@@ -10,6 +10,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::listing::{Audio, Listing};
 use crate::error::{Error, IoContext, Result};
+use crate::format::most_inflated;
 
 /// For one member's headers, long name and pax records.
 const MOST_HEADER_BYTES: u64 = 1 << 20;
@@ -94,6 +95,9 @@ pub(super) fn each_member(
         }
         if !is_gzip && offset.saturating_add(len) > file_len {
             return Err(Error::file(path, format!("{CUT} in the member {last:?}")));
+        }
+        if is_gzip && offset.saturating_add(len) > most_inflated(file_len, 1) {
+            return Err(Error::file(path, "it unpacks to over 100 times its size; if that is right, gunzip it"));
         }
         if (kind.is_file() || kind.is_contiguous()) && !last.ends_with('/') {
             allowance.set(u64::MAX);

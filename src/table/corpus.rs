@@ -1,13 +1,18 @@
 //! A corpus as the user names it, and its shards.
 
 use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::reading::Reading;
 use super::shard::{Shard, Shared};
 use super::{formats, kaldi, pattern, shar};
 use crate::error::{Error, IoContext, Result};
+use crate::io::text::suggest;
+
+/// The cells that mean something whether or not an output reads them.
+const COMMON_CELLS: [&str; 10] =
+    ["audio", "text", "id", "language", "speaker", "offset", "duration", "end", "channel", "sample_rate"];
 
 /// Rows of audio, read where they lie: a manifest, a folder, or shards.
 ///
@@ -111,7 +116,21 @@ impl Corpus {
         Ok(())
     }
 
-    /// At least one. No file is read.
+    /// A misspelt cell in `columns` would leave the real one to its default, and so give other text or audio.
+    pub(crate) fn expect_cells_among(&self, wanted: &[String]) -> Result<()> {
+        let known = || COMMON_CELLS.into_iter().chain(wanted.iter().map(String::as_str));
+        match self.reading.columns.keys().find(|cell| known().all(|name| name != *cell)) {
+            Some(cell) => Err(Error::invalid(format!(
+                "{}: `columns` has the cell {cell:?}, which no output reads{}; the common cells are {}",
+                self.name(),
+                suggest(cell, known()),
+                COMMON_CELLS.join(", "),
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// At least one, with no names yet. No file is read.
     pub(crate) fn shards(&self) -> Result<Vec<Shard>> {
         self.validate()?;
         let mut paths = Vec::new();
@@ -130,7 +149,7 @@ impl Corpus {
         };
         let root = self.reading.root.as_deref().map(absolute).transpose()?;
         let shared = Arc::new(Shared { reading: Reading { root, ..self.reading.clone() }, has_warned: false.into() });
-        Ok(names(&paths).into_iter().zip(paths).map(|(name, path)| Shard::new(name, path, &shared)).collect())
+        Ok(paths.into_iter().map(|path| Shard::new(path, &shared)).collect())
     }
 
     /// Shar's cuts, an audiofolder's metadata, or else the folder itself.
@@ -151,17 +170,4 @@ impl Corpus {
             _ => Err(Error::file(&folder, "it has several files called metadata; name the one to read")),
         }
     }
-}
-
-/// The shortest ends of the paths that tell them apart, so that moving the corpus changes no name.
-fn names(paths: &[PathBuf]) -> Vec<String> {
-    let parts = |path: &PathBuf| -> Vec<String> {
-        let parts = path.components().filter(|part| *part != Component::RootDir);
-        parts.map(|part| part.as_os_str().to_string_lossy().into()).collect()
-    };
-    let paths: Vec<_> = paths.iter().map(parts).collect();
-    let ends = |len: usize| paths.iter().map(|parts| parts[parts.len().saturating_sub(len)..].join("/")).collect();
-    let most = paths.iter().map(Vec::len).max().unwrap_or(0);
-    let differ = |names: &Vec<String>| names.iter().collect::<HashSet<_>>().len() == names.len();
-    (1..most).map(ends).find(differ).unwrap_or_else(|| ends(most))
 }

@@ -6,7 +6,7 @@ use super::dialect::Dialect;
 use super::fields::Object;
 use super::listing::List;
 use super::plain_text::first_line;
-use super::{fairseq, folder, kaldi, lhotse, nemo_tarred, parquet, shar, webdataset};
+use super::{extensions, fairseq, folder, kaldi, lhotse, nemo_tarred, parquet, shar, webdataset};
 use crate::error::{Error, IoContext, Result};
 use crate::io::text::suggest;
 
@@ -41,7 +41,10 @@ fn names() -> Vec<&'static str> {
 pub(super) fn expect_known(name: &str) -> Result<()> {
     match names().contains(&name) {
         true => Ok(()),
-        false => Err(Error::invalid(format!("unknown format {name:?}{}", suggest(name, names())))),
+        false => {
+            let (all, nearest) = (names().join(", "), suggest(name, names()));
+            Err(Error::invalid(format!("unknown format {name:?}{nearest}; the formats are {all}")))
+        }
     }
 }
 
@@ -58,6 +61,13 @@ pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Fo
     let object: Option<Object> = serde_json::from_slice(&line).ok();
     if let Some(format) = LISTED.iter().find(|format| (format.detects)(path, object.as_ref())) {
         return Ok(Some(format));
+    }
+    match &*path.extension().unwrap_or_default().to_string_lossy() {
+        "yaml" | "yml" => return Err(Error::file(path, "this is no corpus; read a recipe with `Loader.from_recipe`")),
+        extension if extensions::is_audio(extension) => {
+            return Err(Error::file(path, "this is one clip, and no corpus; name its folder, or a manifest"));
+        }
+        _ => {}
     }
     if line.contains(&0) {
         let cause = "this is not UTF-8 text (UTF-16 needs its byte order mark), nor a corpus of any other format";

@@ -58,11 +58,6 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
     search.finish(listing)
 }
 
-/// The row for one cut. `audio` takes the place of its recording's source.
-pub(super) fn entry(cut: &Object, audio: Option<Audio>, sample_rate: u32) -> Result<Entry> {
-    read_cut(cut, audio, sample_rate).map_err(|(Flaw::Damaged(cause) | Flaw::Refused(cause))| Error::invalid(cause))
-}
-
 /// Why no line of this sort can be read, wherever its audio is.
 pub(super) fn refusal(cut: &Object) -> Option<String> {
     match kind(cut) {
@@ -120,7 +115,7 @@ fn channel_ids(object: &Object, key: &str) -> Result<Vec<u64>, Flaw> {
     ids.map_or_else(|| damaged(format!("its `{key}` is not a channel's number or a list of them")), Ok)
 }
 
-fn read_cut(cut: &Object, audio: Option<Audio>, sample_rate: u32) -> Result<Entry, Flaw> {
+pub(super) fn read_cut(cut: &Object, audio: Option<Audio>, sample_rate: u32) -> Result<Entry, Flaw> {
     refusal(cut).map_or(Ok(()), refused)?;
     let (Some(_), Some(id)) = (kind(cut), text(cut, "id")) else { return damaged("it lacks a cut's `type` or `id`") };
     let (start, duration) = (seconds(cut, "start")?, seconds(cut, "duration")?);

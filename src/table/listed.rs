@@ -42,7 +42,11 @@ pub(super) fn open(
     let mut for_cells = reading.clone();
     for_cells.columns.remove("audio");
     let columns = Columns { names: &names, reading: &for_cells, is_metadata: false };
-    let by_name = if format.has_any_columns { ByName::AllButId } else { ByName::None };
+    let by_name = match (format.has_any_columns, note.has_files) {
+        (true, true) => ByName::AllButId,
+        (true, false) => ByName::DurationAndChannel,
+        (false, _) => ByName::None,
+    };
     let mapping = Mapping::new(&columns, &opening.cells, by_name).map_err(|cause| Error::file(path, cause))?;
     if let Some(cause) = mapping.expect_no_other_span(&names).err().filter(|_| !note.has_windows) {
         // Rows that point to files are a manifest's. A row that brings its own audio has mostly been cut already.
@@ -51,6 +55,15 @@ pub(super) fn open(
         } else if !has_warned.swap(true, Relaxed) {
             warn(format_args!("{}: each row gets all of its audio: {cause}", path.display()));
         }
+    }
+    // Beside a clip, that may as well be a broadcaster's name.
+    let has_channel = format.name == "folder" && columns.has(&["channel"]) && !reading.states("channel");
+    if has_channel && !has_warned.swap(true, Relaxed) {
+        warn(format_args!(
+            "{}: each row gets all channels, though there is a field \"channel\"; `columns: {{channel: channel}}` \
+             follows it, and `columns: {{channel: \"\"}}` ignores it",
+            path.display()
+        ));
     }
     let is_own = |cell: &String| ["id", "audio", "offset", "duration", "channel"].contains(&cell.as_str());
     let has_cells =

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ use crate::progress::Progress;
 
 /// Raise it when a kind of corpus comes to be listed otherwise, or [`Note`] changes.
 const VERSION: u32 = 1;
+/// How long a folder's earlier listing is kept for the jobs that may be reading it.
+const GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// What a kind of corpus reads its settings from, and gives its rows to, in an order that depends on nothing else.
 pub(super) struct Listing {
@@ -56,6 +59,8 @@ pub(super) struct Note {
     /// Some row's audio is a file of its own.
     pub(super) has_files: bool,
     pub(super) has_windows: bool,
+    /// The working folder, if another would give other rows.
+    working_folder: Option<OsString>,
     inputs: Vec<OsString>,
     stamps: [u8; 16],
 }
@@ -75,6 +80,11 @@ impl Listing {
     pub(super) fn column(&self, name: &str) -> Option<&str> {
         self.asked_for_audio.fetch_or(name == "audio", Relaxed);
         self.reading.columns.get(name).map(String::as_str).filter(|column| !column.is_empty())
+    }
+
+    /// Whether the user named the format, and so means it.
+    pub(super) fn has_stated_format(&self) -> bool {
+        self.reading.format.is_some()
     }
 
     pub(super) fn sample_rate(&self) -> u32 {
@@ -99,6 +109,10 @@ impl Listing {
             self.note.inputs.push(path.into());
         }
         self.progress().advance(0)
+    }
+
+    pub(super) fn depends_on_working_folder(&mut self) {
+        self.note.working_folder = working_folder();
     }
 
     /// Gives `each` every line of a text file, however it was saved, with its number from 1.
@@ -202,7 +216,9 @@ impl Listing {
             ..self.note
         };
         let files = self.unpacked.into_iter().chain([self.lines]).collect();
-        self.shelf.keep(files, stamp, &rmp_serde::to_vec(&note).map_err(Error::invalid)?).map(|()| note)
+        // Clips may be added to a folder while a job trains on the rows that it had.
+        let grace = if self.path.is_dir() { GRACE } else { Duration::ZERO };
+        self.shelf.keep(files, stamp, &rmp_serde::to_vec(&note).map_err(Error::invalid)?, grace).map(|()| note)
     }
 }
 
@@ -216,7 +232,8 @@ pub(super) fn find_or_list(
     reading: &Reading,
     opening: &Opening,
 ) -> Result<(Note, PathBuf)> {
-    let settings = format!("{VERSION} {} {}", opening.sample_rate, spelt(&reading.columns));
+    let settings =
+        format!("{VERSION} {} {} {}", opening.sample_rate, reading.format.is_some(), spelt(&reading.columns));
     let root = reading.root.as_deref().unwrap_or(Path::new(""));
     let key = [path.as_os_str().as_bytes(), root.as_os_str().as_bytes(), settings.as_bytes()];
     let shelf = Shelf::new(&opening.index_dir, format, &key, &opening.progress);
@@ -238,7 +255,12 @@ fn find(path: &Path, shelf: &Shelf) -> Result<Option<Note>> {
     let Some(note) = rmp_serde::from_slice(&bytes).ok().filter(is_whole) else { return Ok(None) };
     let stamp = |input: &OsString| shelf.progress.advance(0).and_then(|()| stamp_if_there(input.as_ref()));
     let stamps: Vec<_> = note.inputs.iter().map(stamp).collect::<Result<_>>()?;
-    Ok((digest_of(&stamps) == note.stamps).then_some(note))
+    let is_in_place = note.working_folder.is_none() || note.working_folder == working_folder();
+    Ok((is_in_place && digest_of(&stamps) == note.stamps).then_some(note))
+}
+
+fn working_folder() -> Option<OsString> {
+    std::env::current_dir().ok().map(OsString::from)
 }
 
 fn stamp_if_there(path: &Path) -> Result<Option<Stamp>> {

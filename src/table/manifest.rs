@@ -129,7 +129,7 @@ impl Parser {
 impl RowParser for Parser {
     fn row<'a>(&'a self, line: &'a [u8], root: &Path) -> Result<Row<'a>> {
         let fields = self.fields(line)?;
-        self.mapping.expect_no_other_span_in(&fields)?;
+        self.mapping.expect_no_other_span_in(&fields, &self.header.names)?;
         let clip = self.below_root(&self.audio_cell(&fields)?).and_then(|cell| Clip::from_cell(root, cell));
         self.mapping.row(&fields, "".into(), clip, None)
     }

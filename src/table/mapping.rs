@@ -29,6 +29,8 @@ pub(super) struct Mapping {
     end: Source,
     duration: Source,
     channel: Source,
+    /// Its other usual names, since a JSON object may have a field that those before it lack.
+    late_channels: Vec<Source>,
     /// Where `offset` and `end` count samples, and not seconds.
     sample_rate: Option<Source>,
     wanted: Vec<Wanted>,
@@ -43,6 +45,8 @@ pub(super) struct Mapping {
 pub(super) enum ByName {
     All,
     AllButId,
+    /// Rows that bring their own audio have mostly been cut already, and an offset then says where from.
+    DurationAndChannel,
     None,
 }
 
@@ -64,7 +68,7 @@ impl Mapping {
         };
         let mut mapping = Self {
             id: find("id", by_name == ByName::All)?,
-            offset: find("offset", by_name != ByName::None)?,
+            offset: find("offset", matches!(by_name, ByName::All | ByName::AllButId))?,
             end: find("end", false)?,
             duration: find("duration", by_name != ByName::None)?,
             channel: find("channel", by_name != ByName::None)?,
@@ -73,6 +77,10 @@ impl Mapping {
             denies_end: reading.denies("end"),
             ..Self::default()
         };
+        if by_name == ByName::All && !reading.states("channel") {
+            let names = ["channel", "channel_selector"].into_iter().filter(|name| !mapping.channel.is_column(name));
+            mapping.late_channels = names.map(|name| columns.named(name)).collect::<Result<_>>()?;
+        }
         let is_said = mapping.offset.is_known() || reading.states("offset") || reading.states("end");
         if by_name == ByName::All && !is_said && columns.is_speechbrain() && columns.has(&["start", "stop"]) {
             let rate = Some(columns.source("sample_rate")?).filter(Source::is_known).ok_or_else(|| {
@@ -112,11 +120,19 @@ impl Mapping {
         overlooked.map_or(Ok(()), |name| Err(unclaimed(name)))
     }
 
-    /// The same for one row, since any object may have fields that those before it lack.
-    pub(super) fn expect_no_other_span_in(&self, fields: &Fields) -> Result<()> {
-        let Fields::Named(object) = fields else { return Ok(()) };
+    /// The same for one row, which may have empty cells, or fields that the rows before it lack. `names` is the header.
+    pub(super) fn expect_no_other_span_in(&self, fields: &Fields, names: &[String]) -> Result<()> {
         let [offset, end, duration] =
             [&self.offset, &self.end, &self.duration].map(|source| !spelt(source.get(fields)).is_empty());
+        let object = match fields {
+            Fields::Named(object) => object,
+            Fields::InOrder(_) if !self.offset.is_known() => return Ok(()),
+            Fields::InOrder(cells) => {
+                let mut filled = names.iter().zip(cells).filter(|(_, cell)| !cell.trim().is_empty());
+                let overlooked = filled.find(|(name, _)| self.overlooks(name, Known { offset, end, duration }));
+                return overlooked.map_or(Ok(()), |(name, _)| Err(unclaimed(name)));
+            }
+        };
         let mut outcome = Ok(());
         each_field(object, &mut |name, value| {
             if outcome.is_ok() && !value.is_null() && self.overlooks(name, Known { offset, end, duration }) {
@@ -137,6 +153,8 @@ impl Mapping {
             (start, None) => Ok((start, time("the duration", &self.duration)?)),
             (start, Some(end)) => match start.unwrap_or(0.0) {
                 start if start < end => Ok((Some(start), Some(end - start))),
+                // SpeechBrain's way to say that it runs to the end.
+                start if start == end && self.sample_rate.is_some() => Ok((Some(start), None)),
                 start => Err(Error::invalid(format!("it ends at {end} s, which is not after its start, at {start} s"))),
             },
         }
@@ -151,7 +169,9 @@ impl Mapping {
         duration: Option<f64>,
     ) -> Result<Row<'a>> {
         let id = Some(spelt(self.id.get(fields))).filter(|id| !id.is_empty()).unwrap_or(id);
-        let ((start, stated), channels) = (self.times(fields)?, channels(self.channel.get(fields))?);
+        let mut channel = [&self.channel].into_iter().chain(&self.late_channels).map(|source| source.get(fields));
+        let channel = channel.find(|cell| !matches!(cell, Cell::Missing)).unwrap_or(Cell::Missing);
+        let ((start, stated), channels) = (self.times(fields)?, channels(channel)?);
         // A listing's duration is that of the listing's clip, which an offset replaces.
         let duration = stated.or(duration.filter(|_| start.is_none()));
         if let Ok(clip) = &mut clip {

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::archive;
 use super::fields::Object;
 use super::listing::{Audio, Entry, Listing};
 use super::origin::{Flaw, damaged, file_name, is_time, refused};
+use super::{archive, extensions};
 use crate::audio::Window;
 use crate::error::{Error, Result};
 use crate::io::list_names;
@@ -177,7 +177,8 @@ fn find<'a>(members: &'a Members, name: &str) -> Option<&'a Option<Audio>> {
     [Some(stem), whole].into_iter().flatten().find_map(|stem| {
         members.get(&format!("{stem}{extension}")).or_else(|| {
             // A slash sorts just after a dot.
-            let mut alike = members.range(format!("{stem}.")..format!("{stem}/"));
+            let alike = members.range(format!("{stem}.")..format!("{stem}/"));
+            let mut alike = alike.filter(|(name, _)| extensions::is_audio(&name[stem.len() + 1..]));
             alike.next().map(|(_, audio)| if alike.next().is_none() { audio } else { &None })
         })
     })

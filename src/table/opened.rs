@@ -24,7 +24,7 @@ pub(crate) struct Opening {
 }
 
 pub(crate) struct Table {
-    /// As the recipe lists it; or the end of its path, long enough to differ within its corpus.
+    /// As the recipe lists it; or the end of its path, long enough to differ from the job's other tables'.
     pub(crate) name: String,
     pub(crate) path: PathBuf,
     /// The file that offsets refer to: `path`, its plain copy, or its listing.
@@ -90,7 +90,7 @@ impl Table {
 
     fn warn_of_quoting(&self, chunk: &Chunk) {
         if self.doubts_quoting.load(Relaxed)
-            && memchr::memmem::find(chunk.own_bytes(), b"\"\"").is_some()
+            && memchr::memchr(b'"', chunk.own_bytes()).is_some()
             && let Some(cell) = chunk.lines().find_map(|(_, line)| first_quoted_cell(line))
             && self.doubts_quoting.swap(false, Relaxed)
         {

@@ -117,11 +117,14 @@ fn push_escaped(row: &mut Vec<u8>, byte: u8) {
     }
 }
 
-/// The first cell of a line between tabs that is spelt as pandas spells one with a quote in it.
+/// The first cell of a line between tabs that is spelt as pandas spells one with a quote in it, or Excel one
+/// with a comma.
 pub(super) fn first_quoted_cell(line: &[u8]) -> Option<String> {
     let is_quoted = |cell: &&str| {
         let inside = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        inside.is_some_and(|inside| inside.contains("\"\"") && !inside.replace("\"\"", "").contains('"'))
+        inside.is_some_and(|inside| {
+            (inside.contains("\"\"") || inside.contains(',')) && !inside.replace("\"\"", "").contains('"')
+        })
     };
     memchr::memchr(b'"', line)?;
     str::from_utf8(line).ok()?.split('\t').find(is_quoted).map(|cell| cell.chars().take(60).collect())

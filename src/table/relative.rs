@@ -15,6 +15,8 @@ const MOST_MISSES: usize = 1_000;
 pub(super) struct RootSearch {
     /// Empty once the root is known.
     candidates: Vec<PathBuf>,
+    /// The one among them that comes from the working folder alone.
+    working: Option<PathBuf>,
     misses: usize,
     first_miss: Option<PathBuf>,
     /// Among absolute paths, a relative one that leads nowhere is only a bad row.
@@ -24,13 +26,15 @@ pub(super) struct RootSearch {
 impl RootSearch {
     /// `prefix` is the folder that the manifest itself states, or is empty.
     pub(super) fn new(listing: &Listing, manifest: &Path, prefix: &str) -> Self {
-        let mut candidates = Vec::new();
+        let below = |folder: PathBuf| if prefix.is_empty() { folder } else { folder.join(prefix) };
+        let (mut candidates, mut working) = (Vec::new(), None);
         if listing.root().is_none() {
-            let folders = manifest.ancestors().skip(1).map(PathBuf::from).chain(std::env::current_dir().ok());
-            candidates.extend(folders.map(|folder| if prefix.is_empty() { folder } else { folder.join(prefix) }));
+            candidates.extend(manifest.ancestors().skip(1).map(PathBuf::from).map(below));
             candidates.dedup();
+            working = std::env::current_dir().ok().map(below).filter(|folder| !candidates.contains(folder));
+            candidates.extend(working.clone());
         }
-        Self { candidates, misses: 0, first_miss: None, has_absolute: false }
+        Self { candidates, working, misses: 0, first_miss: None, has_absolute: false }
     }
 
     pub(super) fn push(&mut self, listing: &mut Listing, entry: Entry) -> Result<()> {
@@ -69,7 +73,11 @@ impl RootSearch {
                 format!("{path:?} is both in {root:?} and in {other:?}; set `root` to the folder that is meant");
             return Err(Error::file(listing.path(), cause));
         }
+        listing.depends_on(&root.join(path))?;
         listing.resolve_from(root);
+        if self.working == Some(root.clone()) {
+            listing.depends_on_working_folder();
+        }
         self.candidates.clear();
         Ok(())
     }

@@ -103,9 +103,9 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
             _ if id.is_none() => Flaw::Damaged("it is not a JSON object with an `id`".into()),
             (Some(cause), _) => Flaw::Refused(cause),
             (None, None) => Flaw::Damaged("it has no recording".into()),
-            (None, audio) => match lhotse::entry(&cut, audio, sample_rate) {
+            (None, audio) => match lhotse::read_cut(&cut, audio, sample_rate) {
                 Ok(entry) => return listing.push(entry),
-                Err(error) => Flaw::Damaged(error.to_string()),
+                Err(flaw) => flaw,
             },
         };
         flaw.report(listing, &id.unwrap_or_default(), &path, number)

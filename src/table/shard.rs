@@ -1,6 +1,7 @@
 //! One file or folder of a corpus, before it is opened.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -34,8 +35,22 @@ impl Shard {
         Self { name, path, kind: Kind::Seamless(Arc::clone(columns)) }
     }
 
-    pub(super) fn new(name: String, path: PathBuf, shared: &Arc<Shared>) -> Self {
-        Self { name, path, kind: Kind::Any(Arc::clone(shared)) }
+    pub(super) fn new(path: PathBuf, shared: &Arc<Shared>) -> Self {
+        Self { name: String::new(), path, kind: Kind::Any(Arc::clone(shared)) }
+    }
+
+    /// Names them by the shortest ends of their paths that tell them apart, so that moving the data changes no name.
+    pub(crate) fn name_apart(shards: &mut [Self]) {
+        let parts = |shard: &Self| -> Vec<String> {
+            let parts = shard.path.components().filter(|part| *part != Component::RootDir);
+            parts.map(|part| part.as_os_str().to_string_lossy().into()).collect()
+        };
+        let paths: Vec<_> = shards.iter().map(parts).collect();
+        let ends = |len: usize| paths.iter().map(move |parts| &parts[parts.len().saturating_sub(len)..]);
+        let distinct = |len: usize| ends(len).collect::<HashSet<_>>().len();
+        let most = paths.iter().map(Vec::len).max().unwrap_or(0);
+        let len = (1..most).find(|&len| distinct(len) == distinct(most)).unwrap_or(most);
+        shards.iter_mut().zip(ends(len)).for_each(|(shard, end)| shard.name = end.join("/"));
     }
 
     /// Makes its copy or its listing first, if it needs one and has none.

@@ -6,6 +6,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::digest::{digest, hex};
 use crate::error::{IoContext, Result};
@@ -66,16 +67,19 @@ impl Shelf {
     }
 
     /// Gives `files` their names, removes what they replace and what killed writers left, and then writes the note.
-    pub(super) fn keep(&self, files: Vec<NewFile>, stamp: &Stamp, note: &[u8]) -> Result<()> {
+    /// A whole file stays until it is older than `grace`.
+    pub(super) fn keep(&self, files: Vec<NewFile>, stamp: &Stamp, note: &[u8], grace: Duration) -> Result<()> {
         let (names, mut has_changed) = (files.iter().map(NewFile::name).collect::<Vec<_>>(), false);
         for (file, name) in files.into_iter().zip(&names).filter(|(_, name)| !self.holds(name)) {
             has_changed = true;
             // Where there are no locks, another process may have finished first, and removed this one's file.
             file.commit(&self.folder.join(name)).or_else(|error| if self.holds(name) { Ok(()) } else { Err(error) })?;
         }
+        let age = |name: &str| fs::metadata(self.folder.join(name)).ok()?.modified().ok()?.elapsed().ok();
+        let is_spared = |name: &str| self.holds(name) && age(name).is_some_and(|age| age < grace);
         let is_outdated = |name: &String| match name.contains(NOTE) {
             true => has_changed && name.ends_with(NOTE),
-            false => !name.starts_with('.') && !names.contains(name),
+            false => !name.starts_with('.') && !names.contains(name) && !is_spared(name),
         };
         for outdated in list_names(&self.folder)?.into_iter().filter(is_outdated) {
             let _ = fs::remove_file(self.folder.join(outdated));

@@ -61,7 +61,7 @@ impl<'a> Original<'a> {
                 return Err(Error::file(self.path, "it changed while it was being read"));
             }
             let name = file.name();
-            shelf.keep(vec![file], &self.stamp, name.as_bytes()).map(|()| shelf.folder.join(name))
+            shelf.keep(vec![file], &self.stamp, name.as_bytes(), Default::default()).map(|()| shelf.folder.join(name))
         })
     }
 

@@ -19,7 +19,8 @@ def of_function(path, function):
     yield f"{path} requires ({', '.join(each.name for each in named if each.default is each.empty)})"
     for place, each in enumerate(parameters):
         spelt = re.sub(r" at 0x\w+", "", str(each.replace(annotation=each.empty)))
-        yield f"{path} takes {spelt}" + ("" if each.kind >= each.KEYWORD_ONLY else f" at {place}")
+        at = "only at" if each.kind == each.POSITIONAL_ONLY else "at"
+        yield f"{path} takes {spelt}" + ("" if each.kind >= each.KEYWORD_ONLY else f" {at} {place}")
 
 
 def of_class(path, kind):

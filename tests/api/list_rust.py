@@ -1,8 +1,10 @@
 """The crate's public items, from the pages that `cargo doc` wrote. Rustdoc's JSON would need a nightly toolchain."""
 
 import html
+import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 # Each toolchain shows its own choice of unstable traits.
@@ -44,10 +46,22 @@ def of_item(page):
         yield from (header for header in headers if " !" not in header and not UNSTABLE.search(header))
 
 
+def of_manifest(exported):
+    """A program names our features, and shares types with the crates that we export."""
+    metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version", "1"]))
+    [package] = (each for each in metadata["packages"] if each["name"] == "rankwise")
+    yield from (f"feature: {name}" for name in package["features"])
+    yield from (f"feature: {name} is on by default" for name in package["features"]["default"])
+    shared = (each for each in package["dependencies"] if f"pub use {each['name']};" in exported)
+    yield from (f"crate: {each['name']} {each['req']}" for each in shared)
+
+
 def promises():
     target = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
     root = target / "doc/rankwise"
-    yield from (f"crate: {line}" for line in all_in((root / "index.html").read_text(), r"<code>(pub use .*?)</code>"))
+    exported = all_in((root / "index.html").read_text(), r"<code>(pub use .*?)</code>")
+    yield from (f"crate: {line}" for line in exported)
+    yield from of_manifest(exported)
     for link in re.findall(r'<li><a href="([^"#]+\.html)">', (root / "all.html").read_text()):
         *modules, page = link.split("/")
         path = "::".join([*modules, page.split(".")[1]])

@@ -7,7 +7,7 @@ use rankwise::loader::Settings;
 use rankwise::{Group, Loader};
 use serde_json::{Value, json};
 
-use crate::support::{Corpus, assert_fails, in_tests, noise, wav};
+use crate::support::{Corpus, assert_fails, in_tests, noise, rankwise, wav};
 
 const SECOND: usize = 16_000;
 
@@ -107,24 +107,30 @@ fn a_folder_gives_its_clips_in_order_with_whatever_text_is_beside_them() {
     for (target, link) in [("..", "a/top"), ("../..", "a/above"), ("a", "m"), ("../.elsewhere", "zz")] {
         symlink(target, corpus.path("set").join(link)).unwrap();
     }
-    let rows = load(&corpus, "set", &["text", "speaker", "folder"]).unwrap();
+    let rows = load(&corpus, "set", &["speaker", "folder"]).unwrap();
     let expected = [
-        "a|one\ntwo|-|",
-        "a-b|-|-|",
-        "a/b/c.d|three|kim|a/b",
-        "a/e|four|-|a",
-        "t.flac|-|-|",
-        "t.wav|-|-|",
-        "7-2-0|FIVE|7|z/7/2",
-        "7-2-1|SIX  SEVEN|7|z/7/2",
-        "zz/x|-|-|zz",
+        "a|-|",
+        "a-b|-|",
+        "a/b/c.d|kim|a/b",
+        "a/e|-|a",
+        "t.flac|-|",
+        "t.wav|-|",
+        "7-2-0|7|z/7/2",
+        "7-2-1|7|z/7/2",
+        "zz/x|-|zz",
     ];
     assert_eq!(summary(&rows), expected);
     assert!(rows.iter().zip([1, 0, 2, 3, 4, 5, 6, 7]).all(|(row, place)| row.samples == clips[place]));
 
+    // Where text is asked for, a clip that has none is a bad row.
+    assert_fails(load(&corpus, "set", &["text"]), &["no text"]);
+    let with_text = || read(open(&corpus, json!(corpus.path("set")), &["text"], "skip").unwrap(), &["text"]).unwrap();
+    assert_eq!(summary(&with_text()), ["a|one\ntwo", "a/b/c.d|three", "a/e|four", "7-2-0|FIVE", "7-2-1|SIX  SEVEN"]);
+
     corpus.write("set/a/e.wav.TXT", "mended");
     clip(&corpus, "set/a/b/new.wav", 22);
-    assert_eq!(summary(&load(&corpus, "set", &["text"]).unwrap())[3..5], ["a/b/new|-", "a/e|mended"]);
+    assert_eq!(summary(&with_text())[2], "a/e|mended");
+    assert_eq!(load(&corpus, "set", &[]).unwrap()[3].id, "a/b/new");
 }
 
 #[test]
@@ -248,6 +254,31 @@ fn relative_paths_start_at_the_one_folder_that_has_them() {
     assert_one_bad(&corpus, "s5/data", &["s5/wav/lost.wav"], &["b"]);
     corpus.write("other/wav.scp", format!("a None\nb {}\n", corpus.path("s5/wav/b.wav").display()));
     assert_one_bad(&corpus, "other", &["None"], &["b"]);
+}
+
+#[test]
+fn paths_that_start_at_the_working_folder_follow_it() {
+    let corpus = Corpus::empty();
+    corpus.write("data/wav.scp", "u audio/a.wav\n");
+    corpus.write("recipe.yaml", "train_data: {data: data, batch_size: 1, index_dir: index}");
+    let hours = [("one", 1), ("three", 3)].map(|(folder, seconds)| {
+        corpus.write(&format!("{folder}/audio/a.wav"), wav(16_000, 1, &noise(0, seconds * SECOND)));
+        let report = rankwise(&corpus.path(folder), "inspect ../recipe.yaml --json").succeeded().json();
+        (report["total"]["hours_kept"].as_f64().unwrap() * 3600.0).round()
+    });
+    assert_eq!(hours, [1.0, 3.0]);
+}
+
+#[test]
+fn a_folder_whose_text_is_in_a_table_is_not_read_without_it_in_silence() {
+    for table in ["train/metadata.csv", "validated.tsv"] {
+        let corpus = Corpus::empty();
+        clip(&corpus, "set/train/a.wav", 0);
+        corpus.write(&format!("set/{table}"), "file_name,text\na.wav,one\n");
+        assert_refused(&corpus, "set", &[table, "format: folder"]);
+        let data = json!({"path": corpus.path("set"), "format": "folder"});
+        assert_eq!(summary(&read(open(&corpus, data, &[], "fail").unwrap(), &[]).unwrap()), ["train/a"]);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rankwise::loader::{Batch, Settings, State};
 use rankwise::{Group, Loader, Value, run_threads};
 
-use crate::support::{Corpus, assert_contains, assert_fails, in_tests, noise, rankwise, temporary, wav};
+use crate::support::{Corpus, assert_contains, assert_fails, files, in_tests, noise, rankwise, temporary, wav};
 
 /// The corpus's manifests have their text in `raw_tgt_text`.
 pub const A: &str = "{path: a.tsv, columns: {text: raw_tgt_text}}";
@@ -147,6 +147,45 @@ fn an_epoch_starts_from_its_top_and_moves_on_with_its_last_batch() {
 }
 
 #[test]
+fn a_peek_after_a_resume_keeps_the_place() {
+    let corpus = Corpus::of(&[12]);
+    let mut loader = loader(&corpus, "batch_size: 2").unwrap();
+    let take = |loader: &mut Loader, count| loader.iter().take(count).map(Result::unwrap).collect::<Vec<_>>();
+    take(&mut loader, 2);
+    let (state, whole) = (loader.state(), take(&mut loader, 6));
+    loader.restore(&state).unwrap();
+    assert!(take(&mut loader, 1) == whole[2..3] && take(&mut loader, 1) == whole[2..3]);
+    loader.set_epoch(0);
+    assert_eq!(take(&mut loader, 2), whole[2..4]);
+    assert_eq!(take(&mut loader, 6), whole);
+}
+
+#[test]
+fn rows_with_no_id_are_told_apart_across_corpora() {
+    let corpus = Corpus::of(&[1]);
+    ["en/t.tsv", "de/t.tsv"].into_iter().for_each(|name| corpus.write(name, "audio\n../a0.wav\n"));
+    let batch = batches(&corpus, "data: [en/t.tsv, de/t.tsv]; batch_size: 2; shuffle: false").unwrap().remove(0);
+    assert_eq!(batch.id, ["en/t.tsv:2", "de/t.tsv:2"]);
+}
+
+#[test]
+fn a_new_tokenizer_opens_no_audio_and_a_deleted_index_is_measured_anew() {
+    let corpus = Corpus::of(&[3]);
+    let kept = |keys: &str| loader(&corpus, &format!("batch_size: 1; {keys}")).unwrap().row_counts().kept;
+    let tokens = "outputs: {labels: {type: tokens, model: spm.model}}";
+    assert_eq!(kept(""), 3);
+    let first = files(&corpus.path("index"))
+        .into_iter()
+        .find(|(name, _)| name.extension() == Some("index".as_ref()))
+        .unwrap()
+        .0;
+    corpus.write("a0.wav", "");
+    assert_eq!(kept(tokens), 3);
+    std::fs::remove_file(corpus.path("index").join(first)).unwrap();
+    assert_eq!(kept(""), 2);
+}
+
+#[test]
 fn a_state_from_any_micro_batch_goes_on_on_any_rank_count() {
     let corpus = Corpus::of(&[30]);
     let with = |keys: &str| settings(&corpus, &format!("batch_seconds: 1; batch_ranks: 2; {keys}")).unwrap();
@@ -211,4 +250,21 @@ fn a_state_and_a_cache_of_version_1_open() {
     let computed = load(&settings).unwrap();
     settings.cache_dir = Some(folder.join("cache"));
     assert_eq!(load(&settings).unwrap(), computed);
+}
+
+#[test]
+fn a_newcomers_slips_are_named() {
+    let corpus = Corpus::of(&[3]);
+    let with = |data: &str| loader(&corpus, &format!("batch_size: 1; data: {data}"));
+    assert_fails(with("{path: a.tsv, columns: {txt: tgt_text}}"), &["\"txt\"", "nearest known one is \"text\""]);
+    assert_fails(with("{path: a.tsv, columns: {stop: tgt_text}}"), &["\"stop\", which no output reads", "end"]);
+    assert_fails(with("a0.wav"), &["name its folder"]);
+    assert_fails(with("recipe.yaml"), &["from_recipe"]);
+    rankwise(corpus.folder(), "warm a.tsv --cache cache").failed(&["init DIR --data"]);
+
+    corpus.write("a0.txt", "one");
+    assert_fails(with(".; on_bad_row: fail"), &["\"a1\": it has no text"]);
+    corpus.write("lost.tsv", "audio\tduration\nlost.wav\t1\n");
+    let report = rankwise(corpus.folder(), "inspect lost.tsv --json").succeeded().json();
+    assert_contains(report["first_rows_that_fail"][0].as_str().unwrap(), &["lost.tsv:2", "lost.wav"]);
 }

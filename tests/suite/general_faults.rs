@@ -79,3 +79,32 @@ fn ranks_whose_indexes_differ_all_get_an_error_that_names_the_corpus() {
     let made = run_threads(2, |group| Ok(Loader::new(&own[group.rank()], group)));
     made.unwrap().into_iter().for_each(|loader| assert_fails(loader, &["a.tsv on rank 1"]));
 }
+
+#[test]
+fn a_clip_that_proves_too_long_for_whisper_is_not_cut_to_fit() {
+    let corpus = Corpus::empty();
+    corpus.write("a.wav", wav(16_000, 1, &noise(0, 484_800)));
+    corpus.write("a.tsv", "audio\tduration\na.wav\t29.9\n");
+    let loaded = batches(&corpus, "data: a.tsv; on_bad_row: fail; batch_seconds: 60; outputs: {heard: whisper}");
+    assert_fails(loaded, &["a.tsv:2", "too long for heard"]);
+}
+
+#[test]
+fn the_limit_on_bad_rows_holds_for_each_corpus_that_is_drawn_from() {
+    let corpus = Corpus::of(&[8]);
+    corpus.write("good.tsv", format!("audio\n{}", "a0.wav\n".repeat(3000)));
+    corpus.write("lost.tsv", format!("audio\n{}", "lost.wav\n".repeat(20)));
+    let with =
+        |weight| loader(&corpus, &format!("batch_size: 1; data: [good.tsv, {{path: lost.tsv, weight: {weight}}}]"));
+    assert_fails(with("null"), &["20 of 20", "lost.tsv:2"]);
+    assert_eq!(with("0").unwrap().row_counts().kept, 3000);
+}
+
+#[test]
+fn a_state_names_a_corpus_that_has_come_or_gone() {
+    let corpus = Corpus::of(&[4, 4]);
+    let [mut one, mut two] =
+        ["a.tsv", "[a.tsv, b.tsv]"].map(|data| loader(&corpus, &format!("batch_size: 1; data: {data}")).unwrap());
+    assert_fails(two.restore(&one.state()), &["rows of b.tsv: 4"]);
+    assert_fails(one.restore(&two.state()), &["rows of b.tsv: 4"]);
+}

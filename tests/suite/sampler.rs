@@ -63,6 +63,7 @@ fn an_epoch_starts_from_its_top_and_moves_on_with_its_last_batch() {
 
     sampler.restore(&state).unwrap();
     sampler.set_epoch(0);
+    assert_eq!(sampler.iter().next().as_ref(), first.get(1));
     assert_eq!(sampler.iter().collect::<Vec<_>>(), first[1..]);
     sampler.restore(&state).unwrap();
     sampler.set_epoch(1);
@@ -124,5 +125,5 @@ fn connected_ranks_all_fail_if_one_differs() {
 fn a_state_of_version_1_opens() {
     let state = serde_json::from_slice(&std::fs::read(in_tests("stored/sampler-1/state.json")).unwrap()).unwrap();
     let rest = steps(&state, 3);
-    assert_eq!((rest.len(), &rest[0][..]), (0, &[0][..]));
+    assert_eq!((rest.len(), &rest[0][..]), (12, &[64, 82, 59, 41, 36, 87][..]));
 }

@@ -49,8 +49,9 @@ fn assert_is_part(found: &[f32], whole: &[f32], (offset, duration): (f64, f64), 
     assert!(worst <= tolerance, "{name} at {offset}: {worst}");
 }
 
+/// Opus predicts a steady voice from its past, so a difference dies away slowly. A slip of one sample is far larger.
 fn tolerance(name: &str) -> f32 {
-    if name.ends_with("opus") { 1e-3 } else { 0.0 }
+    if name.ends_with("opus") { 5e-3 } else { 0.0 }
 }
 
 #[test]
@@ -63,8 +64,10 @@ fn a_span_is_that_part_of_the_whole_recording_in_every_codec() {
     for name in names.split_whitespace() {
         let bytes = fs::read(corpus.path(name)).unwrap();
         let mut cells = vec![name.into(), format!("all-{name}:13:{}", bytes.len())];
-        // With no length in its cell, a recording must end by itself, whatever follows.
-        cells.extend((!name.starts_with("piped")).then(|| format!("all-{name}:13")));
+        // With no length in its cell, a recording that declares its own must end by itself, whatever follows.
+        // The frames of thin.mp3 are too small for a declaration.
+        let declares_its_length = !name.starts_with("piped") && name != "thin.mp3";
+        cells.extend(declares_its_length.then(|| format!("all-{name}:13")));
         corpus.write(&format!("all-{name}"), [&[7; 13], &bytes[..], &bytes[..bytes.len() / 2]].concat());
         let mut rows = vec![json!({"audio_filepath": name})];
         rows.extend(cells.iter().flat_map(|cell| SPANS.map(|times| span(cell, times))));

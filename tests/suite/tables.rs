@@ -163,6 +163,8 @@ fn columns_and_set_make_the_cells_and_the_clip() {
     let rows = load_text(&corpus, &late, json!({"columns": {"offset": "from"}}), &[]).unwrap();
     assert!(rows[100].samples == a && rows[101].samples == b[SECOND..]);
     assert_fails(load_text(&corpus, &late, json!({}), &[]), &[".list:102", "\"from\"", "span"]);
+    let late = late.replace("b.wav", "call.wav").replace("from", "channel_selector");
+    assert!(load_text(&corpus, &late, json!({}), &[]).unwrap()[101].samples == b);
 }
 
 #[test]
@@ -178,6 +180,10 @@ fn a_span_is_never_overlooked() {
     assert!(load_text(&corpus, text, keys.clone(), &[]).unwrap() == [row("u", &a[SECOND..24_000])]);
     assert_fails(load_text(&corpus, text.replace("1.5", "0.5"), keys, &[]), &[".list:2", "not after its start"]);
     assert_fails(load_text(&corpus, text, json!({"columns": {"offset": "start"}}), &[]), &["\"end\"", "span"]);
+    let sparse = "audio,offset,duration,end\na.wav,0.5,,1.0\n";
+    assert_fails(load_text(&corpus, sparse, json!({}), &[]), &[".list:2", "\"end\"", "span"]);
+    let whole = "ID,wav,start,stop\nu,a.wav,0,0\n";
+    assert!(load_text(&corpus, whole, json!({"set": {"sample_rate": 16000}}), &[]).unwrap() == [row("u", &a)]);
     let nested = r#"{"audio": "a.wav", "segment": {"start": 1}}"#;
     assert_fails(load_text(&corpus, nested, json!({}), &[]), &["\"segment.start\""]);
 }
@@ -223,6 +229,8 @@ fn pandas_quotes_under_a_plain_header_are_warned_of_and_can_be_read() {
     };
     assert_contains(&warnings("null"), &["far.tsv", "\"say \"\"hi\"\"\"", "format: quoted_tsv"]);
     assert!(!warnings("tsv").contains("quoted_tsv") && !warnings("quoted_tsv").contains("quoted_tsv"));
+    corpus.write("excel.tsv", "audio\ttext\na.wav\t\"Well, hello\"\n");
+    assert_contains(&rankwise(corpus.folder(), "inspect excel.tsv").succeeded().stderr, &["format: quoted_tsv"]);
     let text = "id\taudio\ttext\nu\tb.wav\t\"say \"\"hi\"\"\tand\nso\"\n";
     assert_eq!(cells(load_text(&corpus, text, json!({"format": "quoted_tsv"}), &["text"])), ["u|say \"hi\"\tand\nso"]);
 }
@@ -293,6 +301,11 @@ fn a_listing_is_made_once_outlives_a_touch_and_follows_an_edit() {
     fs::File::open(corpus.path("k/text")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     assert!(read() == ["u|one"] && made("jsonl") == listings && made("note") != notes && !left_by_a_kill.exists());
 
+    // A job that opened the folder before goes on with its rows; but an old listing is removed.
+    let mut running = open(&corpus, "k", json!({"root": corpus.folder()}), &["text"]).unwrap();
+    corpus.write("k/text", "u four\n");
+    assert!(read() == ["u|four"] && running.iter().all(|batch| batch.is_ok()));
+    made("jsonl").iter().for_each(|old| fs::File::open(&old.0).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap());
     corpus.write("k/text", "u three\n");
     assert!(read() == ["u|three"] && made("jsonl").len() == 1);
     for damaged in ["jsonl", "note"] {

@@ -12,7 +12,7 @@ use crate::loader::filter::Limits;
 use crate::loader::job::{Blueprint, Common, Job, Source, open_tables};
 use crate::output::{Context, Maker, Output, WantedCells};
 use crate::progress::Progress;
-use crate::table::{Opening, Table};
+use crate::table::{Opening, Shard, Table};
 
 type Makers = Vec<(String, Box<dyn Maker>)>;
 
@@ -98,10 +98,12 @@ impl Blueprint for Settings {
         let (mut shards, mut sources) = (Vec::new(), Vec::new());
         for (place, corpus) in settings.data.iter().enumerate() {
             let first = shards.len();
+            corpus.expect_cells_among(&cells.0)?;
             shards.extend(corpus.shards()?);
-            let is_weighted = weights.as_ref().is_some_and(|weights| weights[place] > 0.0);
-            sources.push(Source { name: corpus.name(), tables: first..shards.len(), is_weighted });
+            let weight = weights.as_ref().map(|weights| weights[place]);
+            sources.push(Source { name: corpus.name(), tables: first..shards.len(), weight });
         }
+        Shard::name_apart(&mut shards);
         let (sample_rate, progress) = (self.sample_rate, progress.clone());
         let opening = Opening { index_dir: index_dir.clone(), cells: cells.0, sample_rate, progress };
         let tables = open_tables(&shards, &opening, rank, threads)?;

@@ -8,7 +8,7 @@ use super::state::State;
 use crate::comm::Group;
 use crate::error::Result;
 use crate::loader::batch::Batch;
-use crate::loader::engine::{Cursor, Engine};
+use crate::loader::engine::Engine;
 use crate::loader::filter::RowCounts;
 use crate::loader::skipped::SkippedRow;
 use crate::timing::Timings;
@@ -47,7 +47,7 @@ impl Loader {
         Ok(Self { summary: engine.dataset.summary(), engine })
     }
 
-    /// The epoch's batches from its start; or from a state that has just been restored.
+    /// The epoch's batches from its start; or from a state that has just been restored, even after a peek at one batch.
     ///
     /// The epoch moves on when its last batch is delivered. The iterator ends after an error, and dropping it stops
     /// the threads.
@@ -64,7 +64,7 @@ impl Loader {
     pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
         let cursor = self.engine.cursor();
         if cursor.just_turned {
-            self.engine.seek(Cursor { just_turned: false, ..cursor });
+            self.engine.seek(cursor.with_just_turned(false));
             return Ok(None);
         }
         let (batch, place) = self.engine.fetch();
@@ -72,7 +72,7 @@ impl Loader {
         self.engine.advance(place);
         if self.engine.is_exhausted() {
             self.engine.start_epoch(cursor.epoch.saturating_add(1));
-            self.engine.seek(Cursor { just_turned: batch.is_some(), ..self.engine.cursor() });
+            self.engine.seek(self.engine.cursor().with_just_turned(batch.is_some()));
         }
         Ok(batch)
     }

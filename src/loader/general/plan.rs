@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
 use crate::loader::catalog::Catalog;
-use crate::loader::index::Record;
 use crate::loader::job::Job;
+use crate::loader::record::Record;
 use crate::loader::schedule::{Schedule, Share, Step, Steps};
 use crate::plan::{BAND_VERSION, BandPlan, BandSettings, Bands, RowRef, Size, slice};
 

@@ -8,8 +8,8 @@ use super::settings::Settings;
 use crate::audio::{AudioReader, Downmix};
 use crate::error::{Error, Result, warn};
 use crate::loader::catalog::Catalog;
-use crate::loader::index::{Defect, Record};
 use crate::loader::job::{Checked, Job, Rules};
+use crate::loader::record::{Defect, Record};
 use crate::loader::rows::clip_of;
 use crate::loader::schedule::Schedule;
 use crate::plan::Size;
@@ -79,7 +79,9 @@ impl Rules for GeneralRules {
             };
             return Err(Error::file(&clip.path, format!("it lasts {found:.3} s, not {expected:.3} s; {why}")));
         }
-        if len <= planned || matches!(self.size, Size::Rows(_)) {
+        // A clip that is too long for an output goes on to be refused, and is not cut to fit.
+        let fits = job.outputs.iter().all(|(_, maker)| len as u64 <= *maker.samples().end());
+        if len <= planned || !fits || matches!(self.size, Size::Rows(_)) {
             return Ok(samples.into());
         }
         self.warned_of_a_cut.call_once(|| {

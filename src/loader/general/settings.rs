@@ -235,7 +235,9 @@ impl Settings {
             return Err(Error::invalid("`data` names no corpus"));
         }
         if self.batch_size.is_some() == self.batch_seconds.is_some() {
-            return Err(Error::invalid("set exactly one of batch_size (rows) and batch_seconds (padded seconds)"));
+            let advice = if self.batch_size.is_some() { "; None turns off a recipe's" } else { "" };
+            let rule = "set exactly one of batch_size (rows) and batch_seconds (padded seconds)";
+            return Err(Error::invalid(format!("{rule}{advice}")));
         }
         self.policy().check()?;
         check_counts(&[

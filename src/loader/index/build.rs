@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use super::file::{IndexFile, IndexWriter};
 use super::indexer::Indexer;
-use super::record::Record;
 use crate::comm::{Group, Status};
 use crate::error::{Error, Result};
 use crate::format::Cursor;
 use crate::io::Parsed;
+use crate::loader::record::Record;
 use crate::loader::rows::Scratch;
 use crate::progress::Progress;
 use crate::workers::{Workers, try_map};

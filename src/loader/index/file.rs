@@ -9,10 +9,10 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use sha2::Digest;
 
-use super::record::Record;
 use crate::error::{Error, IoContext, Result};
 use crate::io::atomic::AtomicFile;
 use crate::io::{OpenFile, Source, Stamp};
+use crate::loader::record::Record;
 use crate::progress::Progress;
 use crate::table::Table;
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::file::{self, IndexFile};
-use super::record::{Defect, Record};
 use crate::digest::{digest, hex};
 use crate::error::{Error, Result};
 use crate::io::{Fault, Source, atomic};
 use crate::loader::job::Job;
+use crate::loader::record::{Defect, Record};
 use crate::loader::rows::Scratch;
 use crate::progress::Progress;
 use crate::table::Table;
@@ -58,23 +58,34 @@ impl Indexer {
         Ok(self.job.measure(&self.job.tables[table], &line, None, scratch).err().map(|(_, error)| error))
     }
 
-    /// A file that names the last index to hold this table's clips' lengths, whatever its tokenizers were.
+    /// A file that names each index that has held this table's clips' lengths, whatever its tokenizers were.
     fn lengths_note(&self, table: usize) -> PathBuf {
         path_for(&self.job, &self.job.tables[table], &self.job.clip_settings, "lengths")
     }
 
+    /// The note's names, with the latest last; and this index's own.
+    fn noted_names(&self, table: usize) -> (Vec<String>, String) {
+        let noted = std::fs::read(self.lengths_note(table)).unwrap_or_default();
+        let own = self.paths[table].file_name().unwrap_or_default().to_string_lossy().into();
+        (serde_json::from_slice(&noted).unwrap_or_default(), own)
+    }
+
     /// The note only spares opening audio, so losing it is no error.
     pub(super) fn note_lengths(&self, table: usize) {
+        let (mut names, own) = self.noted_names(table);
+        names.retain(|name| *name != own);
+        names.push(own);
         let _ = atomic::AtomicFile::create(&self.lengths_note(table)).and_then(|mut note| {
-            note.write(self.paths[table].file_name().unwrap_or_default().as_bytes())?;
+            note.write(&serde_json::to_vec(&names).map_err(Error::invalid)?)?;
             note.commit()
         });
     }
 
-    /// An index of the same clips that was made for other tokenizers.
+    /// An index of the same clips that was made for other tokenizers. There is none for an index that has been built
+    /// before, since a user deletes one to have the audio measured again.
     pub(super) fn known_lengths(&self, table: usize, progress: &Progress) -> Result<Option<IndexFile>> {
-        let noted = std::fs::read_to_string(self.lengths_note(table)).ok();
-        let path = noted.map(|name| self.job.common.index_dir.join(name)).filter(|path| *path != self.paths[table]);
+        let (names, own) = self.noted_names(table);
+        let path = names.last().filter(|_| !names.contains(&own)).map(|name| self.job.common.index_dir.join(name));
         let Some(index) = path.as_deref().and_then(IndexFile::open) else { return Ok(None) };
         Ok(index.describes(&self.job.tables[table], progress)?.then_some(index))
     }
@@ -122,7 +133,7 @@ impl Indexer {
             let records = found[source.tables.clone()].iter().flatten().flat_map(IndexFile::records);
             let (bad, rows) =
                 records.fold((0, 0), |(bad, rows), record| (bad + u64::from(record.defect().is_some()), rows + 1));
-            if are_fatal(bad, rows, source.is_weighted) {
+            if !source.is_unused() && are_fatal(bad, rows, source.is_weighted()) {
                 return true;
             }
             (all_bad, all_rows) = (all_bad + bad, all_rows + rows);

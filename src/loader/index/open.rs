@@ -13,11 +13,26 @@ use crate::error::{Error, Result};
 use crate::io::{FileLock, Stamp};
 use crate::table::Table;
 
+/// Fails on every rank, and names the first table that differs from rank 0's.
+fn expect_same_sizes(tables: &[Table], group: &Group) -> Result<()> {
+    group.expect_same("the number of manifests", tables.len())?;
+    let own: Vec<u64> = tables.iter().map(|table| table.stamp.len).collect();
+    let first = group.broadcast(own.clone(), 0)?;
+    let other = (0..own.len()).find(|&table| own[table] != first[table]);
+    let other = other.map(|table| (tables[table].path.display().to_string(), own[table], first[table]));
+    let all = group.all_gather_as("comparing the manifests", Ok(&other))?;
+    match all.into_iter().enumerate().find_map(|(rank, other)| Some((rank, other?))) {
+        Some((rank, (name, found, first))) => {
+            Err(Error::mismatch(format!("the size of {name} on rank {rank}"), format!("rank 0's {first}"), found))
+        }
+        None => Ok(()),
+    }
+}
+
 /// `group` can communicate.
 pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, threads: usize) -> Result<Vec<IndexFile>> {
     const TASK: &str = "opening the index";
-    let sizes: Vec<u64> = indexer.job.tables.iter().map(|table| table.stamp.len).collect();
-    group.expect_same("the manifests' sizes", format_args!("{sizes:?}"))?;
+    expect_same_sizes(&indexer.job.tables, group)?;
     group.expect_same("the tokenizers", hex(&digest([&indexer.job.row_settings])))?;
     let find = |share| {
         let indexer = Arc::clone(indexer);

@@ -257,5 +257,17 @@ fn version_2_is_frozen() {
             }
         }
     }
-    assert_eq!(found, ["GOLDEN"]);
+    assert_eq!(
+        found,
+        [
+            "208 steps from [85, 2928, 1062]: 7a95722bc6be7cf4",
+            "208 steps from [1, 2, 3]: faf3d806c22c3be7",
+            "208 steps from [2693, 3352, 1732]: 368c2d1cc71ced65",
+            "208 steps from [3234, 2178, 3235]: e17349010096d508",
+            "109 steps from [1199, 50, 963]: 5e32b1c8941517ec",
+            "109 steps from [2462, 2689, 3061]: 0c2ab5e785da06b6",
+            "126 steps from [3236, 3489, 3489]: 84a986f35458a809",
+            "126 steps from [3014, 3514, 176]: 5169fc94833b3d18"
+        ]
+    );
 }

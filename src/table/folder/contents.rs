@@ -9,6 +9,9 @@ use crate::error::{Error, IoContext, Result};
 use crate::table::extensions;
 use crate::table::listing::Listing;
 
+/// Hugging Face's audiofolder has one of these in each split, and Common Voice the last.
+const TABLES: [&str; 4] = ["metadata.csv", "metadata.jsonl", "metadata.parquet", "validated.tsv"];
+
 /// The stem and the extension.
 pub(super) fn split_name(name: &str) -> (&str, &str) {
     name.rsplit_once('.').unwrap_or((name, ""))
@@ -57,6 +60,11 @@ impl Contents {
                 (_, false) if is_audio => contents.items.push(bad("its name is not UTF-8")),
                 (Some(kind), _) if is_audio && !kind.is_file() => contents.items.push(bad("it is not a regular file")),
                 _ if is_audio => contents.items.push((stem.to_owned(), Item::Clip(name))),
+                _ if TABLES.contains(&name.as_str()) && !listing.has_stated_format() => {
+                    let cause = "this table describes the folder's clips; give it as the corpus, or say `format: \
+                                 folder` to read the clips without it";
+                    return Err(Error::file(&folder.join(name), cause));
+                }
                 (Some(kind), true) if kind.is_file() => contents.add_text(name),
                 _ => {}
             }

@@ -18,7 +18,7 @@ pub(in crate::table) fn list(listing: &mut Listing) -> Result<()> {
     let (path, progress) = (listing.path().to_owned(), listing.progress().clone());
     let in_file = |fault: Fault| fault.in_file(&path);
     let file = ParquetFile::open(&path).map_err(in_file)?;
-    let layout = Layout::new(file.metadata.file_metadata(), listing.column("audio")).map_err(in_file)?;
+    let layout = Layout::new(&file.metadata, listing.column("audio")).map_err(in_file)?;
     let (mut groups, mut to_unpack) = (Vec::new(), 0_u64);
     for group in file.metadata.row_groups().iter().filter(|group| group.num_rows() != 0) {
         let audio = layout.bytes.map(|place| file.chunk(group, place)).transpose().map_err(in_file)?;

@@ -4,25 +4,29 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use parquet::basic::{ConvertedType, LogicalType, Repetition, Type as Physical};
-use parquet::file::metadata::FileMetaData;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 use serde_json::Value;
 
 use crate::io::text::suggest;
 use crate::io::{Parsed, malformed};
 
+/// Longer lists are samples or features, which would fill the listing.
+const MOST_VALUES_A_ROW: i64 = 10_000;
+
 pub(super) struct Layout {
     /// The place among the leaf columns of the one that holds encoded files.
     pub(super) bytes: Option<usize>,
     /// The names that lead to the column of paths.
     pub(super) path: Option<Vec<String>>,
-    /// The columns to read: no bytes but the audio's.
+    /// The columns to read: no bytes but the audio's, and no long lists.
     pub(super) wanted: SchemaDescPtr,
 }
 
 impl Layout {
     /// `named` is what `columns` says of `audio`.
-    pub(super) fn new(metadata: &FileMetaData, named: Option<&str>) -> Parsed<Self> {
+    pub(super) fn new(file: &ParquetMetaData, named: Option<&str>) -> Parsed<Self> {
+        let metadata = file.file_metadata();
         let (root, leaves) = (metadata.schema(), metadata.schema_descr().columns());
         let mut seen = HashSet::new();
         if let Some(leaf) = leaves.iter().find(|leaf| !seen.insert(leaf.path().parts())) {
@@ -53,7 +57,15 @@ impl Layout {
             });
         }
         let audio = bytes.map(|place| leaves[place].self_type());
-        let fields = root.get_fields().iter().filter_map(|field| without_bytes(field, audio)).collect();
+        let columns =
+            file.row_groups().iter().flat_map(|group| group.columns().iter().map(move |column| (group, column)));
+        let wide = columns.filter(|(group, column)| column.num_values() / MOST_VALUES_A_ROW > group.num_rows());
+        let wide: HashSet<_> = wide.map(|(_, column)| std::ptr::from_ref(column.column_descr().self_type())).collect();
+        let is_wanted = |leaf: &Type| {
+            audio.is_some_and(|audio| std::ptr::eq(audio, leaf))
+                || !(is_bytes(leaf) || wide.contains(&std::ptr::from_ref(leaf)))
+        };
+        let fields = root.get_fields().iter().filter_map(|field| pruned(field, &is_wanted)).collect();
         let wanted = Type::group_type_builder(root.name()).with_fields(fields).build().or_else(malformed)?;
         let path = path.map(|place| leaves[place].path().parts().to_vec());
         Ok(Self { bytes, path, wanted: Arc::new(SchemaDescriptor::new(Arc::new(wanted))) })
@@ -96,16 +108,19 @@ fn audio_column(metadata: &FileMetaData) -> Parsed<&str> {
     malformed(format!("none of its columns {all:?} is known as audio; name one with `columns: {{audio: NAME}}`"))
 }
 
-/// What is left of `field` without the leaves that are mere bytes, but for `audio`.
-fn without_bytes(field: &TypePtr, audio: Option<&Type>) -> Option<TypePtr> {
+fn is_bytes(leaf: &Type) -> bool {
+    matches!(leaf.get_physical_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
+        && matches!(converted(leaf), ConvertedType::NONE | ConvertedType::BSON | ConvertedType::INTERVAL)
+        && leaf.get_basic_info().logical_type_ref() != Some(&LogicalType::Float16)
+}
+
+/// What is left of `field` with only the leaves that are wanted.
+fn pruned(field: &TypePtr, is_wanted: &dyn Fn(&Type) -> bool) -> Option<TypePtr> {
     let info = field.get_basic_info();
     if field.is_primitive() {
-        let is_bytes = matches!(field.get_physical_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
-            && matches!(converted(field), ConvertedType::NONE | ConvertedType::BSON | ConvertedType::INTERVAL)
-            && info.logical_type_ref() != Some(&LogicalType::Float16);
-        return (!is_bytes || audio.is_some_and(|audio| std::ptr::eq(audio, &**field))).then(|| Arc::clone(field));
+        return is_wanted(field).then(|| Arc::clone(field));
     }
-    let kept: Vec<TypePtr> = field.get_fields().iter().filter_map(|part| without_bytes(part, audio)).collect();
+    let kept: Vec<TypePtr> = field.get_fields().iter().filter_map(|part| pruned(part, is_wanted)).collect();
     if kept.is_empty() || !info.has_repetition() {
         return None;
     }

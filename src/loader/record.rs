@@ -11,13 +11,13 @@ pub(crate) enum Defect {
 }
 
 /// A row's lengths.
-pub(in crate::loader) struct Measure {
+pub(super) struct Measure {
     /// At the job's rate.
-    pub(in crate::loader) samples: u32,
+    pub(super) samples: u32,
     /// The samples come from a `duration` cell, which the clip need not keep to.
-    pub(in crate::loader) stated: bool,
-    pub(in crate::loader) text: u32,
-    pub(in crate::loader) units: u32,
+    pub(super) stated: bool,
+    pub(super) text: u32,
+    pub(super) units: u32,
 }
 
 const MEASURED: u8 = 0;
