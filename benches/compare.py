@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+import augment
 import caches
 import collectives
 import general
@@ -27,7 +28,14 @@ from peers.sources import MissingSourceError
 # Each takes the speech corpus and a scratch folder.
 Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]]
 
-LOADER: Groups = {"loader": general.loader, "spans": general.spans, "tars": general.tars, "plans": plans.plans}
+LOADER: Groups = {
+    "loader": general.loader,
+    "icefall": augment.icefall,
+    "crops": augment.crops,
+    "spans": general.spans,
+    "tars": general.tars,
+    "plans": plans.plans,
+}
 REPLACEMENTS: Groups = {
     "replay": caches.replay,
     "write": caches.write,

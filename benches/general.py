@@ -30,8 +30,8 @@ def timed_epoch(epoch: general.Epoch, rows: int) -> Side:
     return in_python(run)
 
 
-def ours(data: Path, output: str, **settings: Any) -> general.Epoch:
-    outputs, index = {"input": output, "text": "column"}, data.with_name("index")
+def ours(data: Path, output: object, text: bool = True, **settings: Any) -> general.Epoch:
+    outputs, index = {"input": output} | ({"text": "column"} if text else {}), data.with_name("index")
     return lambda: (batch["input"] for batch in Loader(data, outputs=outputs, index_dir=index, **settings))
 
 

@@ -44,6 +44,18 @@ impl Clip {
     pub(crate) fn window_len(&self, rate: u32) -> Option<u64> {
         Some(nearest(self.window?.seconds? * f64::from(rate)))
     }
+
+    /// Where the clip's sample `first` is in its recording, in seconds.
+    pub(crate) fn start_of(&self, first: u64, rate: u32) -> f64 {
+        let own = self.window.map_or(0, |window| nearest(window.start * f64::from(rate)));
+        own.saturating_add(first) as f64 / f64::from(rate)
+    }
+
+    /// `len` of its samples, from `first` on.
+    pub(super) fn part(&self, first: u64, len: u64, rate: u32) -> Self {
+        let window = Window { start: self.start_of(first, rate), seconds: Some(len as f64 / f64::from(rate)) };
+        Self { window: Some(window), ..self.clone() }
+    }
 }
 
 /// Lhotse's rounding of samples: to 8 decimals, and then half up.

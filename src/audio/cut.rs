@@ -37,9 +37,14 @@ impl Cut {
         Ok(Self { window, speed, file_rate, played_rate, rate, first, len: clip.window_len(rate) })
     }
 
+    /// How many samples a whole file of `file_samples` gives.
+    pub(super) fn total(&self, file_samples: u64) -> Parsed<u64> {
+        Extent { rate: self.file_rate, samples: at_speed(file_samples, self.speed) }.at(self.rate)
+    }
+
     /// How many samples the window has, in a file of `file_samples`.
     pub(super) fn len_in(&self, file_samples: u64) -> Parsed<u64> {
-        let total = Extent { rate: self.file_rate, samples: at_speed(file_samples, self.speed) }.at(self.rate)?;
+        let total = self.total(file_samples)?;
         let (start, seconds) = (self.window.start, total as f64 / f64::from(self.rate));
         match (total.checked_sub(self.first), self.len) {
             (Some(rest), None) => Ok(rest),
@@ -66,6 +71,6 @@ impl Cut {
 }
 
 /// Lhotse's length after a change of speed. Halves go down where it slows.
-fn at_speed(samples: u64, speed: f64) -> u64 {
+pub(crate) fn at_speed(samples: u64, speed: f64) -> u64 {
     nearest(samples as f64 / speed - if speed < 1.0 { 1e-6 } else { 0.0 })
 }

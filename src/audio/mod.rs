@@ -33,8 +33,10 @@ mod vorbis;
 mod wav;
 
 pub(crate) use self::clip::{Clip, Window};
+pub(crate) use self::cut::at_speed;
 pub(crate) use self::fbank::WhisperMel;
 pub use self::fbank::{Fbank, FbankOptions};
 pub(crate) use self::reader::AudioReader;
 pub use self::sink::Channels;
 pub(crate) use self::sink::Downmix;
+pub(crate) use self::wav::wav_file;

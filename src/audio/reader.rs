@@ -1,7 +1,7 @@
 //! From a clip to its samples.
 
 use super::clip::Clip;
-use super::cut::Cut;
+use super::cut::{Cut, at_speed};
 use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
 use super::format::{Format, sniff};
 use super::resample::Resamplers;
@@ -24,6 +24,15 @@ struct Tools {
     vorbis: Vorbis,
     resamplers: Resamplers,
     sink: Sink,
+    /// Of the recording that a part was last read from, at the rate that was asked for, if it is known.
+    recording_len: Option<u64>,
+}
+
+pub(crate) struct Crop<'a> {
+    pub(crate) samples: &'a [f32],
+    /// The place of their first in the clip.
+    pub(crate) first: u64,
+    pub(crate) recording_len: Option<u64>,
 }
 
 impl AudioReader {
@@ -62,6 +71,44 @@ impl AudioReader {
         Ok(samples)
     }
 
+    /// `len` samples of the clip from `first` on; or its last `len`, if it ends a little before they would.
+    pub(crate) fn read_crop(
+        &mut self,
+        clip: &Clip,
+        (asked, len): (u64, u64),
+        rate: u32,
+        downmix: Downmix,
+    ) -> Result<Crop<'_>> {
+        let mut read = |first| self.read(&clip.part(first, len, rate), rate, downmix, f64::INFINITY).map(<[_]>::len);
+        let first = asked.saturating_sub(len - (read(asked)? / downmix.channels()) as u64);
+        if first != asked {
+            read(first)?;
+        }
+        Ok(Crop { samples: &self.tools.sink.samples, first, recording_len: self.tools.recording_len })
+    }
+
+    /// Plays `samples`, which hold one channel after another, at `speed`. `clip` is for an error to name.
+    pub(crate) fn change_speed(
+        &mut self,
+        samples: &mut Vec<f32>,
+        channels: usize,
+        rate: u32,
+        speed: f64,
+        clip: &Clip,
+    ) -> Result<()> {
+        let (given, played_rate) = (samples.len() / channels, (f64::from(rate) * speed).round_ties_even() as u32);
+        let (len, mut right) = (at_speed(given as u64, speed) as usize, samples.split_off(given));
+        for channel in [&mut *samples, &mut right].into_iter().take(channels) {
+            self.tools
+                .resamplers
+                .convert(channel, played_rate, rate, len)
+                .map_err(|fault| fault.in_file(&clip.path))?;
+            channel.resize(len, 0.0);
+        }
+        samples.append(&mut right);
+        Ok(())
+    }
+
     fn with_clip<T>(&mut self, clip: &Clip, work: impl FnOnce(&Format, Span, &mut Tools) -> Parsed<T>) -> Result<T> {
         let (Self { files, tools }, path) = (self, &clip.path);
         // Decoders meet every kind of damage, and a panic in one must cost a row, not the job.
@@ -97,6 +144,7 @@ impl Tools {
         };
         self.sink.wanted = source.start as i64..source.end as i64;
         let total = format.decode_part(&clip.path, span, &mut self.vorbis, &mut self.sink)?;
+        self.recording_len = total.map(|total| cut.total(total)).transpose()?;
         let len = check_len(total.map_or(Ok(asked), |total| cut.len_in(total))? as usize)?;
         if len as u64 > most {
             return longer_than_planned(most_seconds);

@@ -30,6 +30,12 @@ pub(crate) enum Downmix {
     Stereo,
 }
 
+impl Downmix {
+    pub(crate) fn channels(self) -> usize {
+        if self == Self::Stereo { 2 } else { 1 }
+    }
+}
+
 impl From<Channels> for Downmix {
     fn from(channels: Channels) -> Self {
         match channels {
@@ -69,7 +75,7 @@ impl Sink {
     }
 
     pub(super) fn channels_mut(&mut self) -> impl Iterator<Item = &mut Vec<f32>> {
-        [&mut self.samples, &mut self.right].into_iter().take(if self.downmix == Downmix::Stereo { 2 } else { 1 })
+        [&mut self.samples, &mut self.right].into_iter().take(self.downmix.channels())
     }
 
     /// Drops the samples outside `range`.

@@ -7,6 +7,7 @@ use super::pcm::{Encoding, Kind, Samples};
 use super::span::Span;
 use crate::format::Cursor;
 use crate::io::{Parsed, malformed};
+use crate::tensor::{DType, Element};
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;
@@ -76,4 +77,16 @@ pub(super) fn read_header(span: Span) -> Parsed<Samples> {
         offset += u64::from(size).next_multiple_of(2);
     }
     malformed(format!("it has no data among its first {MOST_CHUNKS} chunks"))
+}
+
+/// A file of `i16` or `f32` samples, which must take less than 4 GiB.
+pub(crate) fn wav_file<T: Element>(interleaved: &[T], channels: u16, rate: u32) -> Vec<u8> {
+    let (data, frame_bytes) = (bytemuck::cast_slice(interleaved), channels * size_of::<T>() as u16);
+    let tag = if T::DTYPE == DType::F32 { FLOAT } else { PCM };
+    let len = |bytes: usize| (bytes as u32).to_le_bytes();
+    let (kind, widths) = ([tag, channels], [frame_bytes, 8 * size_of::<T>() as u16]);
+    let rates = [rate, rate * u32::from(frame_bytes)];
+    let format: [&[u8]; 3] = [bytemuck::bytes_of(&kind), bytemuck::bytes_of(&rates), bytemuck::bytes_of(&widths)];
+    [b"RIFF", &len(36 + data.len())[..], b"WAVEfmt ", &len(16), &format.concat(), b"data", &len(data.len()), data]
+        .concat()
 }

@@ -52,6 +52,9 @@ enum Command {
         /// List every row that is left out, with its location and reason
         #[arg(long)]
         skipped: bool,
+        /// Write 8 rows here as the model gets them: WAV files, their text, and pictures of their features
+        #[arg(long, value_name = "DIR")]
+        save: Option<PathBuf>,
     },
     /// Compute a recipe's batches into a cache; run again, it does only what is missing
     Warm {
@@ -151,10 +154,10 @@ impl Arguments {
             Command::Init { dir, data: None } => {
                 self.print(group, &group.on_root("init", || write_sample_corpus(dir))?)
             }
-            Command::Inspect { recipe, skipped } => {
+            Command::Inspect { recipe, skipped, save } => {
                 let section = Section::load_or_corpus(&recipe.recipe, &recipe.section);
                 let blueprint = group.agree(READING, section.and_then(|section| section.blueprint(None)))?;
-                self.print(group, &inspect(blueprint, group, *skipped && group.rank() == 0)?)
+                self.print(group, &inspect(blueprint, group, *skipped && group.rank() == 0, save.as_deref())?)
             }
             Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
                 let section = Section::load_recipe(&recipe.recipe, &recipe.section).map(Section::without_cache);

@@ -35,7 +35,8 @@ fn keys_of(path: &Path, section: &str) -> Result<BTreeMap<String, IgnoredAny>> {
 
 /// A recipe is named as YAML is, or has the section.
 fn is_recipe(path: &Path, section: &str) -> bool {
-    let is_yaml = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
+    let is_yaml =
+        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
     let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() < LARGEST_RECIPE);
     is_yaml || is_stream(path) || (is_small && keys_of(path, section).is_ok())
 }
@@ -45,7 +46,9 @@ impl Section {
     pub(super) fn load_recipe(path: &Path, section: &str) -> Result<Self> {
         let advice = "`rankwise init DIR --data CORPUS` writes a recipe for a corpus";
         match Self::load(path, section) {
-            Err(cause) if path.exists() && !is_recipe(path, section) => Err(Error::invalid(format!("{cause}; {advice}"))),
+            Err(cause) if path.exists() && !is_recipe(path, section) => {
+                Err(Error::invalid(format!("{cause}; {advice}")))
+            }
             loaded => loaded,
         }
     }

@@ -15,6 +15,14 @@ train_data:
   channels: mean                 # or first, or 2
   min_seconds: null              # rows outside these are left out, and counted
   max_seconds: null
+  crop_seconds: null             # a longer clip gives a random window of this length
+
+  # `rankwise inspect recipe.yaml --save DIR` writes a few rows as the model gets them.
+  # augment:
+  #   speed: [0.9, 1.0, 1.1]
+  #   noise: {data: musan, snr_db: [10, 20], probability: 0.5}
+  #   gain_db: [-6, 6]
+  #   spec_augment: true         # needs an output of features
 
   batch_seconds: BATCH_SECONDS             # padded seconds for each rank; or batch_size, in rows
   batch_ranks: null              # a step holds this many such batches; the default is the rank count

@@ -104,6 +104,10 @@ impl Report for Inspection {
                 skipped.iter().map(|row| format!("{}:{}: {}", escaped(row.manifest.display()), row.line, row.reason)),
             );
         }
+        if let Some(saved) = &self.saved {
+            lines.push("\nsaved:".into());
+            lines.extend(saved.iter().map(|path| escaped(path.display())));
+        }
         lines
     }
 

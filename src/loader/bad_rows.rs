@@ -91,6 +91,11 @@ impl BadRows {
                 warn("further manifests keep no row either; `rankwise inspect` shows them all");
             }
         }
+        if let (true, copies @ 1..) = (report, dataset.schedule.unfit_copies()) {
+            warn(format_args!(
+                "{copies} copies of rows are left out, since at their speed they are too long or too short for an output"
+            ));
+        }
         let counts = &dataset.counts;
         if report && counts.bad() > 0 {
             let named = found_by_index(dataset, 0..dataset.catalog.tables(), NAMED)?;

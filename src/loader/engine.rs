@@ -238,7 +238,9 @@ impl Engine {
 
     /// Names and digests that are equal on ranks which follow one plan.
     pub(crate) fn agreement(&self) -> Vec<(String, String)> {
-        let settings = format!("{} {}", self.dataset.schedule.settings(), self.dataset.job.common.micro_batches);
+        let Dataset { schedule, job, .. } = &*self.dataset;
+        let transforms = job.transforms.identity(job.sample_rate).concat();
+        let settings = format!("{} {}{transforms}", schedule.settings(), job.common.micro_batches);
         // A cache on one host alone can give it another `batch_ranks`.
         let own = [("the settings", hex(&digest([settings]))), ("batch_ranks", self.cursor.batch_ranks.to_string())];
         self.dataset.source_digests().chain(own.map(|(name, value)| (name.into(), value))).collect()

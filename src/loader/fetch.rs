@@ -16,7 +16,7 @@ use super::schedule::{self, Share, Steps};
 use crate::cache::{DEFAULT_RETRY, retry};
 use crate::comm::Group;
 use crate::error::{Error, Result, warn};
-use crate::plan::RowRef;
+use crate::plan::{Pick, RowRef};
 use crate::timing::Stage;
 use crate::workers::{Pending, Workers, lock};
 
@@ -38,7 +38,7 @@ struct Part {
     micro_batch: usize,
     places: Range<usize>,
     /// Those at the places.
-    rows: Arc<[RowRef]>,
+    picks: Arc<[Pick]>,
 }
 
 #[derive(Default)]
@@ -51,16 +51,16 @@ struct Fetched {
 
 impl Part {
     fn new(dataset: &Arc<Dataset>, step: &Arc<Step>, micro_batch: usize, places: Range<usize>) -> Self {
-        let rows = step.rows.rows(places.clone()).into();
-        Self { dataset: Arc::clone(dataset), step: Arc::clone(step), micro_batch, places, rows }
+        let picks = step.rows.picks(places.clone()).into();
+        Self { dataset: Arc::clone(dataset), step: Arc::clone(step), micro_batch, places, picks }
     }
 
     fn assemble(&self, loaded: impl IntoIterator<Item = Loaded>) -> Result<Fetched> {
         let (mut items, mut failures) = (Vec::new(), Vec::new());
-        for ((loaded, &row), place) in loaded.into_iter().zip(&*self.rows).zip(self.places.clone()) {
+        for ((loaded, pick), place) in loaded.into_iter().zip(&*self.picks).zip(self.places.clone()) {
             match loaded {
                 Loaded::Item(item) => items.push(item),
-                Loaded::Failed { cause, .. } => failures.push((place, row, cause)),
+                Loaded::Failed { cause, .. } => failures.push((place, pick.row, cause)),
             }
         }
         let (dataset, place) = (&self.dataset, Place { step: self.step.number, micro_batch: self.micro_batch });
@@ -72,7 +72,9 @@ impl Part {
     fn replay(&self, replay: &Replay) -> Result<Fetched> {
         let load = || replay.load(&self.dataset.job, self.step.number, self.step.rows.len(), self.places.clone());
         let loaded = self.dataset.clock.job(Stage::Decode, load)?;
-        self.assemble(loaded).map_err(|cause| Error::file(&replay.path(self.step.number), cause))
+        let masked = loaded.into_iter().zip(&*self.picks).map(|(loaded, pick)| self.dataset.masked(loaded, pick));
+        let fetched = masked.collect::<Result<Vec<_>>>().and_then(|loaded| self.assemble(loaded));
+        fetched.map_err(|cause| Error::file(&replay.path(self.step.number), cause))
     }
 
     /// One of the jobs gives the result, unless there are none.
@@ -86,7 +88,8 @@ impl Part {
             let shared = Arc::clone(&shared);
             workers.submit(move |scratch| {
                 let (part, done) = &*shared;
-                let loaded = part.dataset.load(part.rows[place], scratch)?;
+                let pick = &part.picks[place];
+                let loaded = part.dataset.masked(part.dataset.load(pick, scratch)?, pick)?;
                 let mut done = lock(done);
                 done.push((place, loaded));
                 if done.len() < part.places.len() {
@@ -96,7 +99,7 @@ impl Part {
                 part.assemble(done.drain(..).map(|(_, loaded)| loaded)).map(Some)
             })
         };
-        (0..self.rows.len()).map(start).collect()
+        (0..self.picks.len()).map(start).collect()
     }
 
     fn finish(&self, jobs: Vec<Pending<Option<Fetched>>>) -> Result<Fetched> {

@@ -1,6 +1,7 @@
 //! What a recipe would load, from its index and plan, and a try of each corpus's first row.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -10,12 +11,14 @@ use super::dataset::Dataset;
 use super::filter::RowCounts;
 use super::item::Loaded;
 use super::job::{Blueprint, Source};
+use super::preview;
 use super::record::Record;
 use super::rows::Scratch;
 use super::schedule::Share;
 use super::skipped::SkippedRow;
 use crate::comm::Group;
 use crate::error::{Error, Result};
+use crate::plan::RowRef;
 
 const BAD_ROWS_SHOWN: usize = 20;
 const MOST_TRIED: usize = 20;
@@ -42,6 +45,9 @@ pub(crate) struct Inspection {
     /// Every row that is left out, where that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) skipped: Option<Vec<SkippedRow>>,
+    /// The files of the rows that were saved, where that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) saved: Option<Vec<PathBuf>>,
     /// Why a loader would refuse this data.
     #[serde(skip)]
     pub(crate) refusal: Option<Error>,
@@ -86,7 +92,7 @@ fn histogram(dataset: &Dataset) -> Vec<Bin> {
 fn first_rows_that_fail(dataset: &Dataset) -> Vec<String> {
     let (catalog, mut scratch) = (&dataset.catalog, Scratch::default());
     let first = |source: &Source| catalog.rows(source.tables.clone()).find(|(_, record)| catalog.keeps(record));
-    let failure = |(row, _)| match dataset.load(row, &mut scratch) {
+    let failure = |(row, _)| match dataset.load(&RowRef::into(row), &mut scratch) {
         Ok(Loaded::Item(_)) => None,
         Ok(Loaded::Failed { cause, .. }) => Some(dataset.blame(row, cause).to_string()),
         Err(error) => Some(error.to_string()),
@@ -111,8 +117,10 @@ fn first_epoch(dataset: &Dataset, batch_ranks: usize) -> Result<Epoch> {
         let ranks = batch_ranks.min(step.len());
         for part in 0..ranks * micro_batches {
             let share = Share { rank: part / micro_batches, ranks, micro_batch: part % micro_batches, micro_batches };
-            let (rows, mut longest) = (step.rows(dataset.schedule.places(step.len(), share)), [0; 3]);
-            for widths in rows.iter().map(|&row| dataset.job.rules.widths(dataset.catalog.record(row))) {
+            let (rows, mut longest) = (step.picks(dataset.schedule.places(step.len(), share)), [0; 3]);
+            for pick in &rows {
+                let mut widths = dataset.job.rules.widths(dataset.catalog.record(pick.row));
+                widths[0] = dataset.job.transforms.len(widths[0], pick.speed);
                 for (kind, width) in widths.into_iter().enumerate() {
                     (epoch.used[kind], longest[kind]) = (epoch.used[kind] + width, longest[kind].max(width));
                 }
@@ -123,7 +131,12 @@ fn first_epoch(dataset: &Dataset, batch_ranks: usize) -> Result<Epoch> {
     Ok(epoch)
 }
 
-pub(crate) fn inspect(blueprint: Arc<dyn Blueprint>, group: &Group, list_skipped: bool) -> Result<Inspection> {
+pub(crate) fn inspect(
+    blueprint: Arc<dyn Blueprint>,
+    group: &Group,
+    list_skipped: bool,
+    save_in: Option<&Path>,
+) -> Result<Inspection> {
     let dataset = Dataset::open(blueprint, group)?;
     let (batch_ranks, tables) = (dataset.job.common.batch_ranks.unwrap_or(group.size()), 0..dataset.catalog.tables());
     let refusal = BadRows::new(&dataset, false).err();
@@ -135,7 +148,11 @@ pub(crate) fn inspect(blueprint: Arc<dyn Blueprint>, group: &Group, list_skipped
     };
     let sources = dataset.job.sources.iter().zip(&dataset.catalog.counts);
     let bad_rows = found_by_index(&dataset, tables.clone(), if list_skipped { usize::MAX } else { BAD_ROWS_SHOWN })?;
+    let saved = save_in
+        .filter(|_| refusal.is_none())
+        .map(|folder| group.on_root("saving rows", || preview::save(&dataset, batch_ranks, folder)));
     Ok(Inspection {
+        saved: saved.transpose()?,
         manifests: sources
             .map(|(source, counts)| summarize(&dataset, &source.name, source.tables.clone(), counts))
             .collect(),

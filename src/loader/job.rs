@@ -1,6 +1,6 @@
 //! What a front asks of the engine.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::audio::{AudioReader, Downmix};
 use crate::error::{Error, Result};
 use crate::io::keys::resolve_path;
 use crate::io::user_cache_folder;
-use crate::output::Maker;
+use crate::output::{Maker, Transforms};
 use crate::progress::Progress;
 use crate::table::{Cell, Opening, Row, Shard, Table};
 use crate::workers::try_map;
@@ -74,6 +74,11 @@ pub(crate) struct Job {
     pub(crate) downmix: Downmix,
     pub(crate) limits: Limits,
     pub(crate) outputs: Vec<(String, Box<dyn Maker>)>,
+    /// Those of a row's cells.
+    pub(crate) cell_names: Vec<String>,
+    pub(crate) transforms: Transforms,
+    /// The corpus that `transforms` draws noise from.
+    pub(crate) noise: Option<Arc<dyn Blueprint>>,
     /// What a clip's length depends on, beside its table.
     pub(crate) clip_settings: String,
     /// What a row's tokens and lengths depend on, beside its table.
@@ -91,6 +96,21 @@ impl Job {
     pub(crate) fn source_of(&self, table: u32) -> usize {
         self.sources.partition_point(|source| source.tables.end <= table as usize)
     }
+
+    pub(crate) fn channels(&self) -> usize {
+        self.downmix.channels()
+    }
+}
+
+/// The lengths that all of these outputs take.
+pub(crate) fn fitting(outputs: &[(String, Box<dyn Maker>)]) -> RangeInclusive<u64> {
+    let ranges = outputs.iter().map(|(_, maker)| maker.samples());
+    ranges.fold(1..=u64::MAX, |all, one| *all.start().max(one.start())..=*all.end().min(one.end()))
+}
+
+/// Where `cache` keeps what it has of the noise corpus, which is its indexes.
+pub(crate) fn noise_cache(cache: &Path) -> PathBuf {
+    cache.join("index/noise")
 }
 
 /// Where the fronts differ.

@@ -18,12 +18,17 @@ mod index;
 mod inspect;
 mod item;
 mod job;
+mod load;
+mod noise;
+mod opening;
 mod policy;
+mod preview;
 mod record;
 mod replay;
 mod rows;
 mod schedule;
 mod skipped;
+mod sound;
 mod summary;
 mod warm;
 
@@ -43,5 +48,8 @@ pub(crate) use self::rows::clip_of;
 pub(crate) use self::schedule::{Schedule, Share, Step, Steps};
 pub use self::skipped::SkippedRow;
 pub(crate) use self::warm::{WarmOptions, Warming, Written, warm};
-pub use crate::output::{ColumnOutput, FbankOutput, FbankPreset, Output, TokensOutput, WaveformOutput, WhisperOutput};
+pub use crate::output::{
+    Augment, ColumnOutput, Crops, FbankOutput, FbankPreset, Noise, Output, SpecAugment, TokensOutput, WaveformOutput,
+    WhisperOutput,
+};
 pub use crate::table::Corpus;

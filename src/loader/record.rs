@@ -1,5 +1,12 @@
 //! What the index holds of one row.
 
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// A clip that is further than this from its stated duration is a bad row, as in Lhotse. The hair is for rounding.
+pub(super) const TOLERANCE_SECONDS: f64 = 0.5001;
+
 /// The part of a row that is at fault.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Defect {
@@ -65,6 +72,19 @@ impl Record {
     /// The clip's length, where it is known for certain.
     pub(super) fn measured_samples(&self) -> Option<u32> {
         (self.state == MEASURED).then_some(self.samples)
+    }
+
+    /// Fails if a clip of `found` samples is too far from this length.
+    pub(super) fn check_length(&self, found: u64, rate: u32, path: &Path) -> Result<()> {
+        let is_near = found.abs_diff(self.samples.into()) as f64 <= TOLERANCE_SECONDS * f64::from(rate);
+        if is_near { Ok(()) } else { Err(self.wrong_length(found, rate, path)) }
+    }
+
+    pub(super) fn wrong_length(&self, found: u64, rate: u32, path: &Path) -> Error {
+        let [found, expected] = [found, self.samples.into()].map(|samples| samples as f64 / f64::from(rate));
+        let why =
+            if self.is_stated() { "its stated duration is wrong" } else { "it has changed since the index was built" };
+        Error::file(path, format!("it lasts {found:.3} s, not {expected:.3} s; {why}"))
     }
 
     pub(crate) fn defect(&self) -> Option<Defect> {

@@ -38,7 +38,9 @@ impl Holding {
             None => "`rankwise warm` did not write it".into(),
             Some(theirs) if theirs.dtype != ours.dtype => format!("it holds {}, not {}", theirs.dtype, ours.dtype),
             Some(theirs) if differs(&theirs, 0) => "the manifests or their rows' lengths have changed".into(),
-            Some(theirs) if differs(&theirs, 1) => "the keys for order, filters or batching have changed".into(),
+            Some(theirs) if differs(&theirs, 1) => {
+                "the keys for order, filters, batching or augmentation have changed".into()
+            }
             Some(_) => "the keys for features or tokens have changed".into(),
         }))
     }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::plan::RowRef;
+use crate::plan::{Pick, RowRef};
 
 /// A global batch. A row's `source` is its table.
 pub(crate) trait Step: Send + Sync {
     fn len(&self) -> usize;
 
-    fn rows(&self, places: Range<usize>) -> Vec<RowRef>;
+    fn picks(&self, places: Range<usize>) -> Vec<Pick>;
 }
 
 impl Step for Vec<RowRef> {
@@ -17,8 +17,8 @@ impl Step for Vec<RowRef> {
         Vec::len(self)
     }
 
-    fn rows(&self, places: Range<usize>) -> Vec<RowRef> {
-        self[places].into()
+    fn picks(&self, places: Range<usize>) -> Vec<Pick> {
+        self[places].iter().map(|&row| row.into()).collect()
     }
 }
 
@@ -48,4 +48,9 @@ pub(crate) trait Schedule: Send + Sync {
 
     /// About how many rows an epoch draws from each source.
     fn draws(&self) -> Vec<u64>;
+
+    /// The copies at another speed that are left out, since an output does not take their length.
+    fn unfit_copies(&self) -> u64 {
+        0
+    }
 }

@@ -18,7 +18,9 @@ impl Dataset {
         let rows = |((name, digest), counts): ((String, String), &super::RowCounts)| {
             format!("{ROWS}{name}: {} (digest {})\n", counts.total(), &digest[..8])
         };
-        keys.chain(sources.map(rows)).collect()
+        let noise = self.noise.iter().flat_map(|noise| noise.dataset().source_digests().take(MOST_SOURCES));
+        let noise = noise.map(|(name, digest)| format!("noise from {name} (digest {})\n", &digest[..8]));
+        keys.chain(sources.map(rows)).chain(noise).collect()
     }
 
     /// Why a state with another `fingerprint` cannot be used. Early states have an empty `summary`.
@@ -26,7 +28,7 @@ impl Dataset {
         let has_same_data = fingerprint.split('-').next() == self.fingerprint.split('-').next();
         let (changed, advice) = match has_same_data {
             true => (
-                "the keys for order, filters or batching",
+                "the keys for order, filters, batching or augmentation",
                 "To fit smaller batches in memory, keep the batch size and raise micro_batches. To",
             ),
             false => ("the manifests or their rows' lengths", "To"),
@@ -36,10 +38,11 @@ impl Dataset {
         let only = |one: &BTreeSet<&str>, other| {
             one.difference(other).take(MOST_SHOWN).copied().collect::<Vec<_>>().join(", ")
         };
+        let absent = |other: &str| if other.starts_with(ROWS) { "no such manifest" } else { "no such setting" };
         let (expected, found) = match (only(&then, &now), only(&now, &then)) {
             (then, now) if summary.is_empty() || then == now => (fingerprint.into(), self.fingerprint.clone()),
-            (then, now) if then.is_empty() => ("no such manifest".into(), now),
-            (then, now) if now.is_empty() => (then, "no such manifest".into()),
+            (then, now) if then.is_empty() => (absent(&now).into(), now),
+            (then, now) if now.is_empty() => (then.clone(), absent(&then).into()),
             differences => differences,
         };
         let what = format!(

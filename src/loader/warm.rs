@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::bad_rows::{BadRows, Draw};
 use super::dataset::Dataset;
 use super::item::Loaded;
-use super::job::Blueprint;
+use super::job::{Blueprint, noise_cache};
 use super::replay::{Holding, read_items, stale, survey};
 use super::rows::Scratch;
 use super::schedule::Step;
@@ -83,7 +83,11 @@ pub(crate) fn warm(blueprint: Arc<dyn Blueprint>, group: &Group, options: &WarmO
     let lock = (group.rank() == 0).then(|| FileLock::try_take(cache, "")?.ok_or_else(busy));
     let _lock = group.agree(TASK, lock.transpose())?;
     let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(&dataset, group.size(), options))?);
-    group.on_root(TASK, || dataset.indexer.copy_indexes(&dataset.catalog.indexes, cache))?;
+    let copy_indexes = |of: &Dataset, to: &Path| of.indexer.copy_indexes(&of.catalog.indexes, to);
+    group.on_root(TASK, || {
+        copy_indexes(&dataset, cache)?;
+        dataset.noise.as_ref().map_or(Ok(()), |noise| copy_indexes(noise.dataset(), &noise_cache(cache)))
+    })?;
 
     let mut total = Warming { epochs: options.epochs, batch_ranks: origin.batch_ranks, ..Default::default() };
     for epoch in 1..=options.epochs {
@@ -229,17 +233,17 @@ impl EpochJob {
         let own = self.plan()?.filter(|(step, _)| steps.contains(step)).take(steps.len());
         let jobs = own.flat_map(|(step, rows)| {
             let last = rows.len() - 1;
-            rows.rows(0..last + 1).into_iter().enumerate().map(move |(place, row)| {
+            rows.picks(0..last + 1).into_iter().enumerate().map(move |(place, pick)| {
                 let dataset = Arc::clone(&self.dataset);
                 move |scratch: &mut Scratch| {
-                    let loaded = dataset.load(row, scratch)?;
+                    let loaded = dataset.load(&pick, scratch)?;
                     let failure = match &loaded {
                         Loaded::Item(_) => None,
                         Loaded::Failed { cause, .. } => Some(cause.clone()),
                     };
                     let names = dataset.job.output_names();
                     let item = dataset.clock.job(Stage::Collate, || EncodedItem::new(loaded.into_stored(names)))?;
-                    Ok((step, place, place == last, row, failure, item))
+                    Ok((step, place, place == last, pick, failure, item))
                 }
             })
         });
@@ -248,11 +252,15 @@ impl EpochJob {
         for encoded in workers.in_order(16 * self.dataset.threads, jobs) {
             self.dataset.clock.waited_since(asked);
             let writing = Instant::now();
-            let (step, place, ends_step, row, failure, item) = encoded?;
+            let (step, place, ends_step, pick, failure, item) = encoded?;
             match failure {
-                None => written.audio_hours += self.dataset.seconds(self.dataset.catalog.record(row)) / 3600.0,
+                None => {
+                    let (job, record) = (&self.dataset.job, self.dataset.catalog.record(pick.row));
+                    let samples = job.transforms.len(record.samples.into(), pick.speed);
+                    written.audio_hours += samples as f64 / f64::from(job.sample_rate) / 3600.0;
+                }
                 Some(cause) => {
-                    bad_rows.record_own(row, &cause, Draw { epoch: self.epoch, step, place }, ranks)?;
+                    bad_rows.record_own(pick.row, &cause, Draw { epoch: self.epoch, step, place }, ranks)?;
                     written.failed_rows += 1;
                     with_failures.insert(step);
                 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::maker::{Context, Maker};
+use super::maker::{Context, Features, Frames, Maker};
 use crate::audio::{Fbank, FbankOptions};
 use crate::error::{Error, Result};
 use crate::table::Cell;
@@ -93,7 +93,7 @@ impl FbankMaker {
         if self.preset == FbankPreset::W2vBert { 2 } else { 1 }
     }
 
-    fn features<'a>(&self, value: &'a Value) -> Result<&'a Tensor> {
+    fn tensor<'a>(&self, value: &'a Value) -> Result<&'a Tensor> {
         let (dtype, bins) = (self.padding.dtype(), self.fbank.options().num_mel_bins);
         let fits = |tensor: &&Tensor| {
             tensor.dtype() == dtype && matches!(*tensor.shape(), [frames, found] if frames > 0 && found == bins)
@@ -128,7 +128,7 @@ impl Maker for FbankMaker {
     }
 
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>> {
-        let rows: Vec<&Tensor> = values.iter().map(|value| self.features(value)).collect::<Result<_>>()?;
+        let rows: Vec<&Tensor> = values.iter().map(|value| self.tensor(value)).collect::<Result<_>>()?;
         let (joined, padding) = (self.joined(), self.padding.as_bytes());
         let longest = rows.iter().map(|row| row.shape()[0].div_ceil(joined)).max().unwrap_or(0);
         let shape = vec![rows.len(), longest, joined * self.fbank.options().num_mel_bins];
@@ -142,6 +142,20 @@ impl Maker for FbankMaker {
         // A frame that is joined to padding is in the batch but is not counted, as in transformers' mask.
         let lengths = Tensor::vector(rows.iter().map(|row| (row.shape()[0] / joined) as i64).collect());
         Ok(vec![("", batch.into()), ("_lengths", lengths.into())])
+    }
+
+    fn features(&self) -> Option<&dyn Features> {
+        Some(self)
+    }
+}
+
+impl Features for FbankMaker {
+    fn frames(&self, value: &Value) -> Result<Frames> {
+        Ok(Frames { values: self.tensor(value)?.to_f32_vec()?, bins: self.fbank.options().num_mel_bins })
+    }
+
+    fn with_frames(&self, _: &Value, frames: Frames) -> Result<Value> {
+        Tensor::from_f32(&frames.values, self.padding.dtype(), vec![frames.len(), frames.bins]).map(Value::Tensor)
     }
 }
 

@@ -37,6 +37,32 @@ pub(crate) trait Maker: Send + Sync {
 
     /// The batch's entries, each with what its name adds to the output's. `values` may come from a damaged cache.
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>>;
+
+    /// `Some` if its values are frames of features.
+    fn features(&self) -> Option<&dyn Features> {
+        None
+    }
+}
+
+/// One row's features, frame after frame, with no padding.
+pub(crate) struct Frames {
+    pub(crate) values: Vec<f32>,
+    pub(crate) bins: usize,
+}
+
+impl Frames {
+    pub(crate) fn len(&self) -> usize {
+        self.values.len() / self.bins
+    }
+}
+
+/// How an output keeps its features in a row's value.
+pub(crate) trait Features {
+    /// `value` may come from a damaged cache.
+    fn frames(&self, value: &Value) -> Result<Frames>;
+
+    /// `value`, with others of the same shape in place of its frames.
+    fn with_frames(&self, value: &Value, frames: Frames) -> Result<Value>;
 }
 
 /// The names of the cells that outputs read, in the order in which a row gives them.

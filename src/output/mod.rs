@@ -1,17 +1,22 @@
-//! What a batch holds: one file for each kind of output.
+//! What a batch holds: one file for each kind of output, and in `augment/` for each random transform.
 
+mod augment;
 mod column;
 pub(crate) mod fbank;
 mod maker;
+mod offset;
 mod tokens;
 mod waveform;
 mod whisper;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::augment::{Augment, Crops, Noise, SpecAugment};
+pub(crate) use self::augment::{Transforms, amplify, mix};
 pub use self::column::ColumnOutput;
 pub use self::fbank::{FbankOutput, FbankPreset};
-pub(crate) use self::maker::{Context, Maker, WantedCells, tensors_of};
+pub(crate) use self::maker::{Context, Frames, Maker, WantedCells, tensors_of};
+pub(crate) use self::offset::Offset;
 pub use self::tokens::TokensOutput;
 pub use self::waveform::WaveformOutput;
 pub use self::whisper::WhisperOutput;

@@ -45,7 +45,7 @@ impl WaveformOutput {
     }
 }
 
-fn mean_of(samples: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+pub(super) fn mean_of(samples: &[f32], term: impl Fn(f64) -> f64) -> f64 {
     let ((runs, rest), mut sums) = (samples.as_chunks::<SUMS>(), [0.0; SUMS]);
     let mut add = |run: &[f32]| sums.iter_mut().zip(run).for_each(|(sum, &sample)| *sum += term(sample.into()));
     runs.iter().for_each(|run| add(run));

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::maker::{Context, Maker};
+use super::maker::{Context, Features, Frames, Maker};
 use crate::audio::WhisperMel;
 use crate::error::{Error, Result};
 use crate::table::Cell;
@@ -60,6 +60,12 @@ impl WhisperMaker {
         let fits = (bins, start.dtype()) == (self.bins, self.dtype) && (0..=frames as i64).contains(&length);
         fits.then_some((start, length))
     }
+
+    fn checked_parts<'a>(&self, value: &'a Value) -> Result<(&'a Tensor, i64)> {
+        let &Self { bins, dtype, .. } = self;
+        let refused = || Error::invalid(format!("a stored row is not Whisper's features of {bins} bins in {dtype}"));
+        self.parts(value).ok_or_else(refused)
+    }
 }
 
 impl Maker for WhisperMaker {
@@ -79,14 +85,36 @@ impl Maker for WhisperMaker {
 
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>> {
         let &Self { bins, dtype, .. } = self;
-        let refused = || Error::invalid(format!("a stored row is not Whisper's features of {bins} bins in {dtype}"));
-        let rows: Option<Vec<_>> = values.iter().map(|value| self.parts(value)).collect();
-        let (starts, lengths): (Vec<&Tensor>, Vec<i64>) = rows.ok_or_else(refused)?.into_iter().unzip();
+        let (starts, lengths): (Vec<&Tensor>, Vec<i64>) =
+            values.iter().map(|value| self.checked_parts(value)).collect::<Result<_>>()?;
         let batch = Tensor::build(dtype, vec![starts.len(), bins, FRAMES], |out| match dtype {
             DType::F32 => extend::<u32>(&starts, out.elements_mut()),
             _ => extend::<u16>(&starts, out.elements_mut()),
         })?;
         Ok(vec![("", batch.into()), ("_lengths", Tensor::vector(lengths).into())])
+    }
+
+    fn features(&self) -> Option<&dyn Features> {
+        Some(self)
+    }
+}
+
+impl Features for WhisperMaker {
+    fn frames(&self, value: &Value) -> Result<Frames> {
+        let (start, length) = self.checked_parts(value)?;
+        let (by_bin, stored) = (start.to_f32_vec()?, start.shape()[1]);
+        let values = (0..length as usize).flat_map(|frame| by_bin[frame..].iter().step_by(stored).copied());
+        Ok(Frames { values: values.collect(), bins: self.bins })
+    }
+
+    fn with_frames(&self, value: &Value, frames: Frames) -> Result<Value> {
+        let (start, length) = self.checked_parts(value)?;
+        let mut by_bin = start.to_f32_vec()?;
+        for (bin, stored) in by_bin.chunks_exact_mut(start.shape()[1]).enumerate() {
+            stored.iter_mut().zip(frames.values.chunks_exact(self.bins)).for_each(|(old, frame)| *old = frame[bin]);
+        }
+        let start = Tensor::from_f32(&by_bin, self.dtype, start.shape().into())?;
+        Ok(Value::dict([("features", start.into()), ("length", length.into())]))
     }
 }
 

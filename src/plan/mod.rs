@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::band::{BAND_VERSION, BandPlan, BandSettings, Bands, Size};
+pub(crate) use self::band::{BAND_VERSION, BandPlan, BandSettings, Bands, Drawn, Size};
 use self::batch::Batches;
 pub(crate) use self::batch::Batching;
 pub(crate) use self::mix::{Mixing, Quota, quotas};
@@ -30,6 +30,25 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) struct RowRef {
     pub(crate) source: u32,
     pub(crate) row: u32,
+}
+
+/// A row as a step holds it. The other fields tell apart the times that it comes, so that each has its own draws.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pick {
+    pub(crate) row: RowRef,
+    /// From 0.
+    pub(crate) epoch: u64,
+    /// How often a weighted corpus has been gone through.
+    pub(crate) pass: u64,
+    /// Which of the row's crops in that pass.
+    pub(crate) window: u32,
+    pub(crate) speed: f64,
+}
+
+impl From<RowRef> for Pick {
+    fn from(row: RowRef) -> Self {
+        Self { row, epoch: 0, pass: 0, window: 0, speed: 1.0 }
+    }
 }
 
 /// All that the planner knows of the data.

@@ -113,6 +113,9 @@ impl Blueprint for SpeechBlueprint {
             row_settings,
             dtype: dtype.to_string(),
             plan_keys: plan_keys(recipe),
+            cell_names: ["text", "language", "units"].map(String::from).into(),
+            transforms: Default::default(),
+            noise: None,
             rules: Box::new(SpeechRules {
                 recipe: recipe.clone(),
                 fbank,

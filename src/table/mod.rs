@@ -9,6 +9,7 @@ mod chunk;
 mod column_names;
 mod columns;
 mod command;
+mod corpora;
 mod corpus;
 mod corpus_keys;
 mod dialect;
@@ -47,6 +48,7 @@ mod transcode;
 mod webdataset;
 
 pub use self::column_names::ColumnNames;
+pub(crate) use self::corpora::one_or_several;
 pub use self::corpus::Corpus;
 pub(crate) use self::opened::{Opening, Table};
 pub(crate) use self::row::{Cell, Row};

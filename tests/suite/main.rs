@@ -3,6 +3,7 @@
 //! Tests that need mpirun or Python are ignored by a plain `cargo test`; `launch/test` runs them all.
 
 mod audio;
+mod augment;
 mod bad_input;
 mod batch_cache;
 #[cfg(feature = "hdf5")]

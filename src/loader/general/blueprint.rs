@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::rules::GeneralRules;
 use super::settings::{Channels, Settings};
@@ -9,8 +10,8 @@ use crate::audio::Downmix;
 use crate::error::{Error, Result, warn};
 use crate::io::text::suggest;
 use crate::loader::filter::Limits;
-use crate::loader::job::{Blueprint, Common, Job, Source, open_tables};
-use crate::output::{Context, Maker, Output, WantedCells};
+use crate::loader::job::{Blueprint, Common, Job, Source, fitting, noise_cache, open_tables};
+use crate::output::{Context, Maker, Noise, Offset, Output, Transforms, WantedCells};
 use crate::progress::Progress;
 use crate::table::{Opening, Shard, Table};
 
@@ -28,19 +29,47 @@ impl Settings {
             Err(error @ (Error::Io { .. } | Error::File { .. })) => Err(error),
             Err(cause) => Err(Error::invalid(format!("output {name}: {cause}"))),
         };
-        if self.outputs.is_empty() { &usual } else { &self.outputs }.iter().map(make).collect()
+        let offset = self.crop_seconds.map(|_| Ok((Offset::NAME.into(), Box::new(Offset) as _)));
+        if self.outputs.is_empty() { &usual } else { &self.outputs }.iter().map(make).chain(offset).collect()
     }
 
-    fn limits(&self, outputs: &Makers) -> Limits {
+    fn transforms(&self, outputs: &Makers) -> Result<Transforms> {
+        let crop = self.crop_seconds.map(|seconds| (seconds * f64::from(self.sample_rate)).round() as u64);
+        let transforms = Transforms { seed: self.seed, crop, crops: self.crops, augment: self.augment.clone() };
+        let least = *transforms.sources_of(&fitting(outputs)).start();
+        match crop.filter(|&crop| crop < least) {
+            Some(crop) => Err(Error::mismatch("crop_seconds", format!("at least {least} samples"), crop)),
+            None => Ok(transforms),
+        }
+    }
+
+    /// Noise is read as a corpus of its own would be.
+    fn of_noise(&self, noise: &Noise) -> Arc<dyn Blueprint> {
+        Arc::new(Self {
+            data: noise.data.clone(),
+            outputs: BTreeMap::from([("audio".into(), Output::Waveform(Default::default()))]),
+            batch_size: Some(1),
+            sample_rate: self.sample_rate,
+            channels: self.channels,
+            on_bad_row: self.on_bad_row,
+            max_bad_fraction: self.max_bad_fraction,
+            num_threads: self.num_threads,
+            index_dir: self.index_dir.clone(),
+            cache_dir: self.cache_dir.as_deref().map(noise_cache),
+            ..Self::default()
+        })
+    }
+
+    fn limits(&self, outputs: &Makers, transforms: &Transforms) -> Limits {
         // A hair more, so that rounding cannot leave out a clip of just that length.
         let rate = f64::from(self.sample_rate);
         let least = self.min_seconds.map_or(1, |seconds| (seconds * rate - 1e-6).ceil() as u64);
         let most = self.max_seconds.map_or(u64::MAX, |seconds| (seconds * rate + 1e-6) as u64);
-        let ranges = || outputs.iter().map(|(_, maker)| maker.samples());
+        let sources = transforms.sources_of(&fitting(outputs));
         Limits {
-            least_samples: ranges().map(|range| *range.start()).fold(least.max(1), u64::max),
+            least_samples: least.max(1).max(*sources.start()),
             // An index holds `u32::MAX` for any length from there on, and for too many tokens.
-            most_samples: ranges().map(|range| *range.end()).fold(most.min(u64::from(u32::MAX - 1)), u64::min),
+            most_samples: most.min(u64::from(u32::MAX - 1)).min(*sources.end()),
             most_text: u32::MAX - 1,
             most_units: u32::MAX,
         }
@@ -91,6 +120,7 @@ impl Blueprint for Settings {
         let (index_dir, cache_dir) = Common::folders(self.index_dir.as_deref(), self.cache_dir.as_deref())?;
         let mut cells = WantedCells::default();
         let mut outputs = settings.makers(&mut cells)?;
+        let transforms = self.transforms(&outputs)?;
 
         let has_weights = self.data.iter().any(|corpus| corpus.stated_weight().is_some());
         let weights = self.data.iter().map(|corpus| corpus.stated_weight().unwrap_or(1.0));
@@ -132,7 +162,7 @@ impl Blueprint for Settings {
         };
         let made = outputs.iter().map(|(name, maker)| format!("{name}: {}\n", maker.identity()));
         let read = tables.iter().map(|table| format!("{}\n", table.identity));
-        let limits = self.limits(&outputs);
+        let limits = self.limits(&outputs, &transforms);
         Ok(Job {
             common: Common {
                 policy: self.policy(),
@@ -150,7 +180,10 @@ impl Blueprint for Settings {
             clip_settings,
             row_settings,
             dtype: "each output's dtype".into(),
-            plan_keys: self.plan_keys(&limits),
+            plan_keys: [self.plan_keys(&limits), transforms.keys(sample_rate)].concat(),
+            noise: self.augment.noise.as_ref().map(|noise| self.of_noise(noise)),
+            cell_names: opening.cells,
+            transforms,
             rules: Box::new(GeneralRules::new(self, weights)),
             tables,
             sources,

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
 use crate::loader::catalog::Catalog;
-use crate::loader::job::Job;
+use crate::loader::job::{Job, fitting};
 use crate::loader::record::Record;
 use crate::loader::schedule::{Schedule, Share, Step, Steps};
-use crate::plan::{BAND_VERSION, BandPlan, BandSettings, Bands, RowRef, Size, slice};
+use crate::output::Crops;
+use crate::plan::{BAND_VERSION, BandPlan, BandSettings, Bands, Drawn, Pick, RowRef, Size, slice};
 
 /// A temperature's shares are rounded to so many parts, since `powf` differs in its last bit between machines.
 const SHARE_PARTS: f64 = (1u64 << 24) as f64;
@@ -41,18 +42,37 @@ pub(super) struct Banded {
     shares: Option<Vec<f64>>,
     seed: u64,
     shuffle: bool,
-    /// The number of each table's first row, counting through all tables.
-    starts: Arc<[u32]>,
+    numbering: Arc<Numbering>,
     kept: Vec<u64>,
+    unfit_copies: u64,
     /// The shortest and the longest clip that is kept. Other limits that keep the same rows give the same plan.
     kept_samples: (u32, u32),
     /// The plan that was last asked for, with its epoch and `batch_ranks`.
     last: Mutex<Option<KeyedPlan>>,
 }
 
-fn locate(starts: &[u32], number: u32) -> RowRef {
-    let table = starts.partition_point(|&start| start <= number) - 1;
-    RowRef { source: table as u32, row: number - starts[table] }
+/// The plan's numbers, which count through all tables, and through each row's speeds.
+struct Numbering {
+    /// Each table's first, and the one after the last.
+    starts: Vec<u32>,
+    speeds: Vec<f64>,
+}
+
+impl Numbering {
+    fn new(catalog: &Catalog, speeds: &[f64]) -> Result<Self> {
+        let mut starts = vec![0u32];
+        for table in 0..catalog.tables() {
+            let end = (starts[table] as usize + catalog.records(table).len() * speeds.len()).try_into();
+            starts.push(end.map_err(|_| Error::invalid("the corpora have 2^32 rows or more, with their copies"))?);
+        }
+        Ok(Self { starts, speeds: speeds.into() })
+    }
+
+    fn locate(&self, number: u32) -> (RowRef, f64) {
+        let table = self.starts.partition_point(|&start| start <= number) - 1;
+        let (own, speeds) = (number - self.starts[table], self.speeds.len() as u32);
+        (RowRef { source: table as u32, row: own / speeds }, self.speeds[(own % speeds) as usize])
+    }
 }
 
 impl Banded {
@@ -64,30 +84,35 @@ impl Banded {
         mix: &Mix,
         (seed, shuffle): (u64, bool),
     ) -> Result<Self> {
-        let mut starts = vec![0u32];
-        for table in 0..catalog.tables() {
-            let end = starts[table].checked_add(catalog.records(table).len() as u32);
-            starts.push(end.ok_or_else(|| Error::invalid("the corpora have 2^32 rows or more"))?);
-        }
+        let (transforms, fitting) = (&job.transforms, fitting(&job.outputs));
+        let numbering = Numbering::new(catalog, transforms.speeds())?;
+        let starts = &numbering.starts;
         let rows: Vec<u32> =
             job.sources.iter().map(|source| starts[source.tables.end] - starts[source.tables.start]).collect();
         let kept_samples = std::cell::Cell::new((u32::MAX, 0));
         let length = |number| {
-            let record = Some(catalog.record(locate(&starts, number))).filter(|record| catalog.keeps(record))?;
+            let (row, speed) = numbering.locate(number);
+            let record = Some(catalog.record(row)).filter(|record| catalog.keeps(record))?;
             kept_samples.update(|(least, most)| (least.min(record.samples), most.max(record.samples)));
-            Some(planned(record))
+            let fits = fitting.contains(&transforms.len(record.samples.into(), speed));
+            fits.then(|| transforms.len(planned(record).into(), speed).try_into().unwrap_or(u32::MAX))
         };
-        let (bands, kept) = (Arc::new(Bands::new(&rows, &length, size, shuffle)), catalog.kept());
-        let (shares, kept_samples) = (mix.shares(&kept), kept_samples.get());
+        let (mut bands, kept) = (Bands::new(&rows, &length, size, shuffle), catalog.kept());
+        let copies = kept.iter().sum::<u64>() * numbering.speeds.len() as u64;
+        let unfit_copies = copies - bands.places().iter().sum::<u64>();
+        if let (Some(crop), Crops::ByDuration) = (transforms.crop, transforms.crops) {
+            bands = bands.spread_by(&|number| catalog.record(numbering.locate(number).0).samples, crop);
+        }
         Ok(Self {
-            bands,
+            shares: mix.shares(&bands.places()),
+            kept_samples: kept_samples.get(),
+            bands: Arc::new(bands),
+            numbering: Arc::new(numbering),
             size,
-            shares,
             seed,
             shuffle,
-            starts: starts.into(),
             kept,
-            kept_samples,
+            unfit_copies,
             last: Mutex::default(),
         })
     }
@@ -113,7 +138,9 @@ impl Banded {
 /// A step whose rows are worked out only where they are asked for.
 struct BandStep {
     plan: Arc<BandPlan>,
-    starts: Arc<[u32]>,
+    numbering: Arc<Numbering>,
+    /// From 0.
+    epoch: u64,
     number: u64,
 }
 
@@ -122,8 +149,12 @@ impl Step for BandStep {
         self.plan.step_len(self.number)
     }
 
-    fn rows(&self, places: Range<usize>) -> Vec<RowRef> {
-        self.plan.rows(self.number, places).into_iter().map(|row| locate(&self.starts, row)).collect()
+    fn picks(&self, places: Range<usize>) -> Vec<Pick> {
+        let pick = |Drawn { row, pass, copy }| {
+            let (row, speed) = self.numbering.locate(row);
+            Pick { row, epoch: self.epoch, pass, window: copy, speed }
+        };
+        self.plan.drawn(self.number, places).map(pick).collect()
     }
 }
 
@@ -145,12 +176,13 @@ impl Schedule for Banded {
     }
 
     fn steps(&self, epoch: u64, batch_ranks: usize, first: u64) -> Result<Steps> {
-        let (plan, starts) = (self.plan(epoch, batch_ranks)?, Arc::clone(&self.starts));
+        let (plan, numbering) = (self.plan(epoch, batch_ranks)?, Arc::clone(&self.numbering));
         if first > plan.steps() {
             return Err(Error::mismatch("the step to resume at", format!("at most {}", plan.steps()), first));
         }
         Ok(Box::new((first..plan.steps()).map(move |number| {
-            Box::new(BandStep { plan: Arc::clone(&plan), starts: Arc::clone(&starts), number }) as Box<dyn Step>
+            Box::new(BandStep { plan: Arc::clone(&plan), numbering: Arc::clone(&numbering), epoch: epoch - 1, number })
+                as Box<dyn Step>
         })))
     }
 
@@ -162,8 +194,13 @@ impl Schedule for Banded {
     }
 
     fn draws(&self) -> Vec<u64> {
-        let Some(shares) = &self.shares else { return self.kept.clone() };
-        let (rows, total) = (self.kept.iter().sum::<u64>() as f64, shares.iter().sum::<f64>());
+        let places = self.bands.places();
+        let Some(shares) = &self.shares else { return places };
+        let (rows, total) = (places.iter().sum::<u64>() as f64, shares.iter().sum::<f64>());
         shares.iter().map(|share| (rows * (share / total)).ceil() as u64).collect()
+    }
+
+    fn unfit_copies(&self) -> u64 {
+        self.unfit_copies
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, Once};
 
 use super::plan::{Banded, Mix};
 use super::settings::Settings;
-use crate::audio::{AudioReader, Downmix};
-use crate::error::{Error, Result, warn};
+use crate::audio::AudioReader;
+use crate::error::{Result, warn};
 use crate::loader::catalog::Catalog;
-use crate::loader::job::{Checked, Job, Rules};
-use crate::loader::record::{Defect, Record};
+use crate::loader::job::{Checked, Job, Rules, fitting};
+use crate::loader::record::{Defect, Record, TOLERANCE_SECONDS};
 use crate::loader::rows::clip_of;
 use crate::loader::schedule::Schedule;
 use crate::plan::Size;
@@ -17,8 +17,6 @@ use crate::table::{Cell, Row, Table};
 
 /// A stated duration is rounded, so a budget counts it as this much longer.
 const STATED_SLACK_SECONDS: f64 = 0.05;
-/// A clip that is further than this from its stated duration is a bad row, as in Lhotse.
-const TOLERANCE_SECONDS: f64 = 0.5;
 
 pub(super) struct GeneralRules {
     seed: u64,
@@ -68,19 +66,15 @@ impl Rules for GeneralRules {
     ) -> Result<Cow<'a, [f32]>> {
         let (clip, rate) = (clip_of(row)?, f64::from(job.sample_rate));
         let expected = f64::from(record.samples) / rate;
-        let samples = audio.read(clip, job.sample_rate, job.downmix, expected + TOLERANCE_SECONDS + 1e-4)?;
-        let len = samples.len() / if job.downmix == Downmix::Stereo { 2 } else { 1 };
+        let samples = audio.read(clip, job.sample_rate, job.downmix, expected + TOLERANCE_SECONDS)?;
+        let len = samples.len() / job.channels();
         let (found, planned) = (len as f64 / rate, self.planned(record) as usize);
-        if found < expected - TOLERANCE_SECONDS - 1e-4 || (len > planned && !record.is_stated()) {
-            let why = if record.is_stated() {
-                "its stated duration is wrong"
-            } else {
-                "it has changed since the index was built"
-            };
-            return Err(Error::file(&clip.path, format!("it lasts {found:.3} s, not {expected:.3} s; {why}")));
+        record.check_length(len as u64, job.sample_rate, &clip.path)?;
+        if len > planned && !record.is_stated() {
+            return Err(record.wrong_length(len as u64, job.sample_rate, &clip.path));
         }
         // A clip that is too long for an output goes on to be refused, and is not cut to fit.
-        let fits = job.outputs.iter().all(|(_, maker)| len as u64 <= *maker.samples().end());
+        let fits = len as u64 <= *job.transforms.sources_of(&fitting(&job.outputs)).end();
         if len <= planned || !fits || matches!(self.size, Size::Rows(_)) {
             return Ok(samples.into());
         }

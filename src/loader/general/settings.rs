@@ -1,11 +1,9 @@
 //! A loader's settings. They are declared here alone: recipes and Python's keywords are read into this.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
-use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json, json};
 
@@ -14,8 +12,8 @@ use crate::io::keys::{self, null_as_default, null_as_default_of, resolve_path};
 use crate::io::section::read_section;
 use crate::io::text::suggest;
 use crate::loader::policy::{OnBadRow, Policy, check_counts};
-use crate::output::Output;
-use crate::table::Corpus;
+use crate::output::{Augment, Crops, Offset, Output};
+use crate::table::{Corpus, one_or_several};
 
 /// What a [`Loader`](crate::Loader) loads, and how. The fields are the keys of a recipe's section, which
 /// `docs/loader.md` describes.
@@ -44,10 +42,18 @@ pub struct Settings {
     pub min_seconds: Option<f64>,
     /// Longer clips are left out.
     pub max_seconds: Option<f64>,
+    /// A longer clip gives a random window of this length, and batches hold its `offset`.
+    pub crop_seconds: Option<f64>,
+    /// How many windows a clip gives in an epoch.
+    #[serde(deserialize_with = "null_as_default")]
+    pub crops: Crops,
+    /// Random changes of speed, noise, gain and masks.
+    #[serde(deserialize_with = "null_as_default")]
+    pub augment: Augment,
     /// Whether each epoch has an order of its own: yes.
     #[serde(deserialize_with = "shuffle")]
     pub shuffle: bool,
-    /// With the epoch's number, it decides the order.
+    /// With the epoch's number, it decides the order, the crops and the augmentation.
     #[serde(deserialize_with = "seed")]
     pub seed: u64,
     /// Corpora are drawn in proportion to their kept rows, raised to one over this.
@@ -96,6 +102,9 @@ impl Default for Settings {
             batch_seconds: None,
             min_seconds: None,
             max_seconds: None,
+            crop_seconds: None,
+            crops: Crops::default(),
+            augment: Augment::default(),
             shuffle: true,
             seed: 0,
             mix_temperature: None,
@@ -145,32 +154,6 @@ impl<'de> Deserialize<'de> for Channels {
     }
 }
 
-fn one_or_several<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Corpus>, D::Error> {
-    struct Corpora;
-
-    impl<'de> Visitor<'de> for Corpora {
-        type Value = Vec<Corpus>;
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("a corpus's path, its keys, or a list of corpora")
-        }
-
-        fn visit_str<E: serde::de::Error>(self, path: &str) -> Result<Self::Value, E> {
-            Ok(vec![Corpus::deserialize(StrDeserializer::<E>::new(path))?])
-        }
-
-        fn visit_map<M: MapAccess<'de>>(self, keys: M) -> Result<Self::Value, M::Error> {
-            Ok(vec![Corpus::deserialize(MapAccessDeserializer::new(keys))?])
-        }
-
-        fn visit_seq<S: SeqAccess<'de>>(self, corpora: S) -> Result<Self::Value, S::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(corpora))
-        }
-    }
-
-    value.deserialize_any(Corpora)
-}
-
 /// An output with no options may be given by its type alone.
 fn outputs<'de, D: Deserializer<'de>>(value: D) -> Result<BTreeMap<String, Output>, D::Error> {
     let parse = |(name, given): (String, Json)| {
@@ -214,7 +197,11 @@ impl Settings {
     }
 
     pub(super) fn resolve_paths(&mut self, folder: &Path) -> Result<()> {
-        self.data.iter_mut().try_for_each(|corpus| corpus.map_paths(&mut |path| resolve_path(folder, path)))?;
+        let noise = self.augment.noise.iter_mut().flat_map(|noise| &mut noise.data);
+        self.data
+            .iter_mut()
+            .chain(noise)
+            .try_for_each(|corpus| corpus.map_paths(&mut |path| resolve_path(folder, path)))?;
         let models = self.outputs.values_mut().filter_map(|output| match output {
             Output::Tokens(tokens) if !tokens.model.as_os_str().is_empty() => Some(&mut tokens.model),
             _ => None,
@@ -252,6 +239,7 @@ impl Settings {
         let positive = [
             ("batch_seconds", self.batch_seconds),
             ("max_seconds", self.max_seconds),
+            ("crop_seconds", self.crop_seconds),
             ("mix_temperature", self.mix_temperature),
             ("min_seconds", self.min_seconds.filter(|&seconds| seconds != 0.0)),
         ];
@@ -261,7 +249,22 @@ impl Settings {
             }
         }
         self.validate_weights()?;
+        self.validate_transforms()?;
         self.validate_outputs()
+    }
+
+    fn validate_transforms(&self) -> Result<()> {
+        if self.crops == Crops::ByDuration && self.crop_seconds.is_none() {
+            return Err(Error::invalid("`crops: by_duration` needs crop_seconds"));
+        }
+        if self.crop_seconds.is_some() && self.outputs.contains_key(Offset::NAME) {
+            return Err(Error::invalid("with crop_seconds, the name \"offset\" is taken; give this output another"));
+        }
+        let has_features = self.outputs.values().any(|output| matches!(output, Output::Fbank(_) | Output::Whisper(_)));
+        if self.augment.spec_augment.is_some() && !has_features {
+            return Err(Error::invalid("augment.spec_augment masks features, and no output is `fbank` or `whisper`"));
+        }
+        self.augment.validate()
     }
 
     fn validate_weights(&self) -> Result<()> {

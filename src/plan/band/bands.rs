@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::spread::Spread;
+
 /// Lengths are first counted in bins, of which an octave has two to this power.
 const BIN_BITS: u32 = 7;
 /// A band reaches down from its longest row by one part in so many. Its padding is about half of that.
@@ -55,7 +57,7 @@ pub(super) struct Band {
 #[derive(Clone, Debug)]
 pub(super) struct Part {
     pub(super) band: u32,
-    /// In [`Bands::rows`]; never empty.
+    /// In [`Bands::rows`], or in [`Bands::spread`] where there is one; never empty.
     pub(super) places: Range<u32>,
 }
 
@@ -69,6 +71,8 @@ pub(crate) struct Bands {
     pub(super) parts: Vec<Vec<Part>>,
     /// The corpora have more rows than can be numbered, so none is listed.
     pub(super) overflowed: bool,
+    /// Without it, each row has one place.
+    pub(super) spread: Option<Spread>,
 }
 
 impl Bands {
@@ -109,6 +113,26 @@ impl Bands {
             parts.push(own.filter(|part| !part.places.is_empty()).collect());
             first += count;
         }
-        Self { rows, bands, parts, overflowed: all_rows.is_none() }
+        Self { rows, bands, parts, overflowed: all_rows.is_none(), spread: None }
+    }
+
+    /// Gives each row a place for every `unit` of its weight, on average. No weight is 0.
+    pub(crate) fn spread_by(mut self, weight: &dyn Fn(u32) -> u32, unit: u64) -> Self {
+        let mut ends: Vec<usize> = self.parts.iter().flatten().map(|part| part.places.end as usize).collect();
+        ends.sort_unstable();
+        let spread = Spread::new(self.rows.iter().map(|&row| weight(row).into()), ends.into_iter(), unit);
+        self.bands.iter_mut().for_each(|band| band.rows = 0);
+        for part in self.parts.iter_mut().flatten() {
+            let (places, band) = (spread.places(part.places.start as usize), &mut self.bands[part.band as usize]);
+            self.overflowed |= places.end > u32::MAX.into();
+            part.places = places.start as u32..places.end as u32;
+            band.rows = band.rows.saturating_add(part.places.len() as u32);
+        }
+        Self { spread: Some(spread), ..self }
+    }
+
+    /// The places that each corpus has.
+    pub(crate) fn places(&self) -> Vec<u64> {
+        self.parts.iter().map(|parts| parts.iter().map(|part| part.places.len() as u64).sum()).collect()
     }
 }

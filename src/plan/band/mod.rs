@@ -8,6 +8,7 @@ mod bands;
 mod cuts;
 mod permutation;
 mod shares;
+mod spread;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use self::cuts::Cuts;
 use self::permutation::Permutation;
 use self::shares::{Draws, edges, interleaved};
 use crate::error::{Error, Result};
+use crate::rng::Stream;
 
 /// Part of the fingerprints of all that follows this plan.
 pub(crate) const BAND_VERSION: u32 = 2;
@@ -27,6 +29,7 @@ pub(crate) const BAND_VERSION: u32 = 2;
 const STEP_ORDER: u64 = u64::from_le_bytes(*b"2: steps");
 const BAND_ORDER: u64 = u64::from_le_bytes(*b"2: bands");
 const PASS_ORDER: u64 = u64::from_le_bytes(*b"2: draws");
+const PHASE: u64 = u64::from_le_bytes(*b"2: phase");
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct BandSettings {
@@ -38,11 +41,20 @@ pub(crate) struct BandSettings {
     pub(crate) batch_ranks: usize,
 }
 
+/// A row, and what tells apart the times that an epoch holds it.
+pub(crate) struct Drawn {
+    pub(crate) row: u32,
+    pub(crate) pass: u64,
+    /// Which of the row's places.
+    pub(crate) copy: u32,
+}
+
 /// One epoch's steps. Its time and memory go by the number of bands, never of rows or steps.
 #[derive(Clone)]
 pub(crate) struct BandPlan {
     bands: Arc<Bands>,
     seed: u64,
+    epoch: u64,
     /// Where each band starts in the line.
     band_edges: Vec<u64>,
     /// One for each band, if it is shuffled.
@@ -82,6 +94,7 @@ impl BandPlan {
         Ok(Self {
             bands: Arc::clone(bands),
             seed,
+            epoch,
             band_edges,
             band_orders: shuffle.then(|| (0..).zip(&band_rows).map(band_order).collect()),
             draws: draws.map(|draws| {
@@ -105,7 +118,18 @@ impl BandPlan {
 
     /// The rows at those of `places` that `step` has.
     pub(crate) fn rows(&self, step: u64, places: Range<usize>) -> Vec<u32> {
-        self.places_in_line(step).skip(places.start).take(places.len()).map(|place| self.row(place)).collect()
+        self.drawn(step, places).map(|drawn| drawn.row).collect()
+    }
+
+    pub(crate) fn drawn(&self, step: u64, places: Range<usize>) -> impl Iterator<Item = Drawn> {
+        self.places_in_line(step).skip(places.start).take(places.len()).map(|place| {
+            let (place, pass) = self.listed(place);
+            let round = if self.draws.is_some() { pass } else { self.epoch };
+            let phase = |run| Stream::new(self.seed, &[PHASE, round, run]).next_u64();
+            let (listed, copy) =
+                self.bands.spread.as_ref().map_or((place as usize, 0), |spread| spread.at(place, phase));
+            Drawn { row: self.bands.rows[listed], pass, copy }
+        })
     }
 
     fn places_in_line(&self, step: u64) -> Range<u64> {
@@ -115,11 +139,12 @@ impl BandPlan {
         self.cuts.places(self.step_order.map_or(step, |order| order.at(step)))
     }
 
-    fn row(&self, place: u64) -> u32 {
+    /// The bands' own place that comes at `place` of the line, and its pass.
+    fn listed(&self, place: u64) -> (u64, u64) {
         let band = containing(&self.band_edges, place);
         let (start, end) = (self.band_edges[band], self.band_edges[band + 1]);
         let shuffled = self.band_orders.as_ref().map(|orders| start + orders[band].at(place - start));
-        let Some((draws, starts)) = &self.draws else { return self.bands.rows[shuffled.unwrap_or(place) as usize] };
+        let Some((draws, starts)) = &self.draws else { return (shuffled.unwrap_or(place), 0) };
 
         let place = shuffled.unwrap_or_else(|| {
             interleaved(place - start, &starts[containing(starts, start)..=containing(starts, end)])
@@ -128,9 +153,10 @@ impl BandPlan {
         let Draws { corpus, ref part, pass, ref turns } = draws[number];
         let (turn, len) = (turns.start + (place - starts[number]), u64::from(part.places.end - part.places.start));
         // Passes run across epochs, so the epoch is no part of their order.
-        let path = [PASS_ORDER, corpus, band as u64, pass.wrapping_add(turn / len)];
+        let pass = pass.wrapping_add(turn / len);
+        let path = [PASS_ORDER, corpus, band as u64, pass];
         let own = if shuffled.is_some() { Permutation::new(self.seed, &path, len).at(turn % len) } else { turn % len };
-        self.bands.rows[part.places.start as usize + own as usize]
+        (u64::from(part.places.start) + own, pass)
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) fn draws(bands: &Bands, shares: &[f64], epoch: u64) -> Result<Vec<Dra
     if shares.len() != bands.parts.len() {
         return Err(Error::mismatch("the number of weights", bands.parts.len(), shares.len()));
     }
-    let kept: Vec<u64> = bands.parts.iter().map(|parts| parts.iter().map(len).sum()).collect();
+    let kept = bands.places();
     let mut all = Vec::new();
     for (corpus, quota) in quotas(shares, &kept)?.into_iter().enumerate().filter(|&(_, quota)| quota > 0) {
         let (parts, kept) = (&bands.parts[corpus], u128::from(kept[corpus]));

@@ -42,7 +42,7 @@ pub(crate) fn write_sample_corpus(folder: &Path) -> Result<SampleCorpus> {
             let digits: Vec<usize> = (0..2 + random.below(7)).map(|_| random.below(10) as usize).collect();
             let (id, samples) = (format!("{split}-{code}-{row:03}"), speak(&digits, &mut random));
             let mut file = atomic::AtomicFile::create(&audio.join(format!("{id}.wav")))?;
-            file.write(&wav(&samples)).and_then(|()| file.commit())?;
+            file.write(&crate::audio::wav_file(&samples, 1, RATE)).and_then(|()| file.commit())?;
             let text: Vec<_> = digits.iter().map(|&digit| names[digit]).collect();
             let units: Vec<_> = digits.iter().map(|digit| format!("{digit} {}", 10 * (language + 1) + digit)).collect();
             let _ = writeln!(manifest, "{id}\t{id}.wav\t{}\t{}\t{code}", text.join(" "), units.join(" "));
@@ -69,22 +69,6 @@ fn speak(digits: &[usize], random: &mut Stream) -> Vec<i16> {
         }));
     }
     samples
-}
-
-fn wav(samples: &[i16]) -> Vec<u8> {
-    let len = size_of_val(samples) as u32;
-    let format = [16, 1 | 1 << 16, RATE, 2 * RATE, 2 | 16 << 16]; // size; PCM, mono; rates; frame and sample width
-    let (riff_len, data_len) = ((36 + len).to_le_bytes(), len.to_le_bytes());
-    [
-        b"RIFF",
-        &riff_len[..],
-        b"WAVEfmt ",
-        bytemuck::cast_slice(&format),
-        b"data",
-        &data_len,
-        bytemuck::cast_slice(samples),
-    ]
-    .concat()
 }
 
 /// A unigram model with a piece for each word, in SentencePiece's protobuf.

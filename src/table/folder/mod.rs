@@ -30,7 +30,8 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
     walk.seen.extend(real.ancestors().skip(1).filter_map(|above| identity(above).ok()));
     walk.visit(listing, &top, "", 0)?;
     if !walk.has_clips {
-        let cause = "it has no audio files; for manifests or shards in it, name those, as in FOLDER/*.tar or FOLDER/*.parquet";
+        let cause =
+            "it has no audio files; for manifests or shards in it, name those, as in FOLDER/*.tar or FOLDER/*.parquet";
         return Err(Error::file(&top, cause));
     }
     for (_, path) in walk.strays.iter().filter(|(place, _)| walk.sidecars.contains(place)) {
