@@ -30,9 +30,23 @@ pub(super) struct Stream {
     sync: [u8; 2],
     block: u64,
     pub(super) rate: u32,
-    channels: u64,
-    bits: u64,
-    samples: Option<u64>,
+    pub(super) channels: u64,
+    pub(super) bits: u64,
+    pub(super) samples: Option<u64>,
+}
+
+/// A frame's.
+pub(super) struct Header {
+    pub(super) samples: Range<u64>,
+    /// The code for its channels.
+    pub(super) layout: u8,
+    pub(super) bytes: usize,
+}
+
+impl Header {
+    pub(super) fn len(&self) -> usize {
+        (self.samples.end - self.samples.start) as usize
+    }
 }
 
 impl Stream {
@@ -52,6 +66,10 @@ impl Stream {
 
     /// The samples of the frame that `bytes` start with, if they start with a sound header of this stream.
     fn frame(&self, bytes: &[u8]) -> Option<Range<u64>> {
+        self.header(bytes).map(|header| header.samples)
+    }
+
+    pub(super) fn header(&self, bytes: &[u8]) -> Option<Header> {
         let mut cursor = Cursor::new(bytes.strip_prefix(&self.sync)?);
         let [sizes, layout, lead] = cursor.read::<[u8; 3]>().ok()?;
         let mut take = |len: u32| cursor.take(len).ok();
@@ -85,11 +103,12 @@ impl Stream {
         };
         let bits = usize::from(layout >> 1 & 7).checked_sub(1).map_or(self.bits, |code| BITS[code]);
         take(1)?;
-        let mut crc = Crc8Ccitt::new(0);
-        crc.process_buf_bytes(&bytes[..bytes.len() - cursor.rest().len()]);
+        let (header_bytes, mut crc) = (bytes.len() - cursor.rest().len(), Crc8Ccitt::new(0));
+        crc.process_buf_bytes(&bytes[..header_bytes]);
         let start = if self.sync[1] == 0xf8 { number * self.block } else { number };
         let ours = (rate, channels, bits) == (self.rate.into(), self.channels, self.bits) && len <= self.block;
-        (ours && layout & 1 == 0 && crc.crc() == 0).then_some(start..start + len)
+        let header = Header { samples: start..start + len, layout: layout >> 4, bytes: header_bytes };
+        (ours && layout & 1 == 0 && crc.crc() == 0).then_some(header)
     }
 
     /// How far ahead the next frame is, which must start at `sample` if that is given.

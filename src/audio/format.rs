@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::extent::Extent;
+use super::flac_whole::Flac;
 use super::packets::{self, Codec};
 use super::sink::Sink;
 use super::span::Span;
@@ -62,11 +63,12 @@ impl Format {
         }
     }
 
-    pub(super) fn decode(&self, span: Span, vorbis: &mut Vorbis, out: &mut Sink) -> Parsed<Extent> {
+    pub(super) fn decode(&self, span: Span, vorbis: &mut Vorbis, flac: &mut Flac, out: &mut Sink) -> Parsed<Extent> {
         match self {
             Self::Plain(samples) => samples.decode(span, 0..samples.extent().samples, out)?,
             Self::Opus => opus::decode(span, out)?,
             Self::Vorbis => vorbis.decode(span, out)?,
+            Self::Packets(Codec::Flac) if flac.decode(span, out)? => {}
             Self::Packets(codec) => packets::decode(codec, span, out)?,
         }
         Ok(out.extent())

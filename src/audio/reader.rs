@@ -3,6 +3,7 @@
 use super::clip::Clip;
 use super::cut::{Cut, at_speed};
 use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
+use super::flac_whole::Flac;
 use super::format::{Format, sniff};
 use super::resample::Resamplers;
 use super::sink::{Downmix, Sink};
@@ -22,6 +23,7 @@ pub(crate) struct AudioReader {
 #[derive(Default)]
 struct Tools {
     vorbis: Vorbis,
+    flac: Flac,
     resamplers: Resamplers,
     sink: Sink,
     /// Of the recording that a part was last read from, at the rate that was asked for, if it is known.
@@ -43,7 +45,9 @@ impl AudioReader {
             match format.declared_extent(span)? {
                 Some(extent) if is_whole(clip) => extent.at(rate),
                 Some(extent) => Cut::new(clip, extent.rate, rate)?.len_in(extent.samples),
-                None if is_whole(clip) => format.decode(span, &mut tools.vorbis, &mut tools.sink)?.at(rate),
+                None if is_whole(clip) => {
+                    format.decode(span, &mut tools.vorbis, &mut tools.flac, &mut tools.sink)?.at(rate)
+                }
                 None => tools.read_part(clip, format, span, rate, f64::INFINITY).map(|len| len as u64),
             }
         })
@@ -60,7 +64,7 @@ impl AudioReader {
             if !is_whole(clip) {
                 return tools.read_part(clip, format, span, rate, most_seconds).map(drop);
             }
-            let extent = format.decode(span, &mut tools.vorbis, &mut tools.sink)?;
+            let extent = format.decode(span, &mut tools.vorbis, &mut tools.flac, &mut tools.sink)?;
             tools.resample(extent.rate, rate, check_len(extent.at(rate)? as usize)?)
         })?;
         let Sink { samples, right, .. } = &mut self.tools.sink;

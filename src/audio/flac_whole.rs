@@ -1,0 +1,154 @@
+//! All of an ordinary FLAC stream, about three times as fast as symphonia decodes it.
+//!
+//! It takes streams of up to 24 bits that declare their length and are sound throughout. Any other is left to
+//! symphonia, which reads it or says what is wrong.
+
+use symphonia::core::checksum::Crc16Ansi;
+use symphonia::core::io::Monitor;
+
+use super::ahead::Ahead;
+use super::flac_bits::Bits;
+use super::flac_lanes::Subframes;
+use super::flac_part::{Header, Stream};
+use super::flac_tail::FlacTail;
+use super::sink::Sink;
+use super::span::Span;
+use crate::io::Parsed;
+use crate::simd::{InstructionSet, Kernel, LANES, Lanes};
+
+const MOST_BITS: u32 = 24;
+// A stereo frame's codes for what its two subframes hold.
+const LEFT_SIDE: u8 = 8;
+const SIDE_RIGHT: u8 = 9;
+const MID_SIDE: u8 = 10;
+
+/// What one clip's decoding leaves for the next.
+#[derive(Default)]
+pub(super) struct Flac {
+    subframes: Subframes,
+    interleaved: Vec<i32>,
+}
+
+impl Flac {
+    /// Whether it took the stream. If not, `out` is left empty.
+    pub(super) fn decode(&mut self, span: Span, out: &mut Sink) -> Parsed<bool> {
+        let (Ok(stream), Ok(layout)) = (Stream::new(span), FlacTail::new(span)) else { return Ok(false) };
+        let Some(samples) = stream.samples.filter(|_| stream.bits <= MOST_BITS.into()) else { return Ok(false) };
+        out.admit(stream.rate, samples as usize)?;
+        let (ahead, frame_bytes) = (Ahead::new(span, layout.first_frame, 256 << 10), layout.frame_bytes_bound as usize);
+        let decoding = Decoding { flac: self, stream, samples, ahead, frame_bytes, out };
+        let is_taken = InstructionSet::best().run(decoding)?;
+        if !is_taken {
+            out.keep(0..0);
+        }
+        Ok(is_taken)
+    }
+}
+
+struct Decoding<'a> {
+    flac: &'a mut Flac,
+    stream: Stream,
+    samples: u64,
+    ahead: Ahead<'a>,
+    /// No frame is longer.
+    frame_bytes: usize,
+    out: &'a mut Sink,
+}
+
+impl Kernel for Decoding<'_> {
+    type Output = Parsed<bool>;
+
+    #[inline(always)]
+    fn run(mut self, simd: impl Lanes) -> Parsed<bool> {
+        let (channels, bits) = (self.stream.channels as usize, self.stream.bits as u32);
+        let (Flac { subframes, interleaved }, mut position, mut frames) = (self.flac, 0, Vec::new());
+        while position < self.samples {
+            subframes.clear();
+            while position < self.samples && subframes.used + channels <= LANES {
+                let bytes = self.ahead.peek(self.frame_bytes)?;
+                let header = self.stream.header(bytes).filter(|header| header.samples.start == position);
+                let Some(header) = header else { return Ok(false) };
+                let Some(len) = read_frame(bytes, &header, channels, bits, subframes) else { return Ok(false) };
+                self.ahead.skip(len);
+                position = header.samples.end;
+                frames.push(header);
+            }
+            subframes.restore(simd);
+            for (header, planes) in frames.drain(..).zip(subframes.planes().chunks(channels)) {
+                let samples = interleave(planes, &header, interleaved);
+                // Predictions were taken to fit 32 bits, which holds only for samples within their width.
+                if samples.iter().fold(0, |all, sample| all | sample.wrapping_add(1 << (bits - 1))) >> bits != 0 {
+                    return Ok(false);
+                }
+                let scale = 2f32.powi(1 - bits as i32);
+                self.out.extend(samples, channels, |sample| sample as f32 * scale)?;
+            }
+        }
+        Ok(position == self.samples)
+    }
+}
+
+/// Returns the frame's length in bytes, if it is sound.
+#[inline(always)]
+fn read_frame(bytes: &[u8], header: &Header, channels: usize, bits: u32, subframes: &mut Subframes) -> Option<usize> {
+    let mut reader = Bits::new(bytes, header.bytes);
+    for channel in 0..channels {
+        let is_side = matches!((header.layout, channel), (LEFT_SIDE | MID_SIDE, 1) | (SIDE_RIGHT, 0));
+        subframes.read(&mut reader, header.len(), bits + u32::from(is_side))?;
+    }
+    let (frame, mut crc) = (bytes.get(..reader.bytes_read() + 2)?, Crc16Ansi::new(0));
+    crc.process_buf_bytes(frame);
+    (crc.crc() == 0).then_some(frame.len())
+}
+
+#[inline(always)]
+fn interleave<'a>(planes: &'a [Vec<i32>], header: &Header, out: &'a mut Vec<i32>) -> &'a [i32] {
+    let len = header.len();
+    match planes {
+        [mono] => return &mono[..len],
+        _ => out.resize(len * planes.len(), 0),
+    }
+    let pairs = out.as_chunks_mut().0.iter_mut().zip(planes[0].iter().zip(&planes[1]));
+    match header.layout {
+        LEFT_SIDE => pairs.for_each(|(pair, (&left, &side))| *pair = [left, left.wrapping_sub(side)]),
+        SIDE_RIGHT => pairs.for_each(|(pair, (&side, &right))| *pair = [right.wrapping_add(side), right]),
+        MID_SIDE => pairs.for_each(|(pair, (&mid, &side))| {
+            let sum = mid << 1 | side & 1;
+            *pair = [sum.wrapping_add(side) >> 1, sum.wrapping_sub(side) >> 1];
+        }),
+        _ => {
+            for (channel, plane) in planes.iter().enumerate() {
+                out[channel..].iter_mut().step_by(planes.len()).zip(plane).for_each(|(slot, &sample)| *slot = sample);
+            }
+        }
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::audio::Downmix;
+    use crate::audio::packets::{self, Codec};
+    use crate::io::OpenFiles;
+
+    #[test]
+    fn it_takes_every_kind_of_subframe_and_gives_what_symphonia_gives() {
+        let (mut files, mut flac) = (OpenFiles::default(), Flac::default());
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/flac");
+        let paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        assert!(paths.len() >= 9);
+        for path in paths {
+            let span = files.open(&path).and_then(|file| Span::new(file, 0, None)).ok().unwrap();
+            for downmix in [Downmix::Mean, Downmix::Stereo] {
+                let [mut ours, mut theirs] = [Sink::default(), Sink::default()];
+                [&mut ours, &mut theirs].into_iter().for_each(|sink| sink.start(&[], downmix, None));
+                assert!(matches!(flac.decode(span, &mut ours), Ok(true)), "{path:?}");
+                assert!(packets::decode(&Codec::Flac, span, &mut theirs).is_ok());
+                assert!(ours.samples == theirs.samples && ours.right == theirs.right, "{path:?}");
+            }
+        }
+    }
+}
