@@ -49,7 +49,8 @@ def crops(corpus: Path, scratch: Path) -> Iterator[Workload]:
     windows = SONGS * SONG_SECONDS // WINDOW_SECONDS
     for rate in 32_000, 44_100:
         settings = {"crop_seconds": WINDOW_SECONDS, "crops": "by_duration", "sample_rate": rate, "channels": 2}
-        side = timed_epoch(ours(manifest, "waveform", text=False, batch_size=WINDOW_ROWS, **settings), windows)
+        settings |= {"outputs": {"input": "waveform"}, "batch_size": WINDOW_ROWS}  # it has no text
+        side = timed_epoch(ours(manifest, "waveform", **settings), windows)
         epochs = [augment.audiocraft(manifest, windows, rate, workers) for workers in (0, cores)]
         work = f"{windows} stereo windows of {WINDOW_SECONDS} s from MP3s, at {rate / 1000:g} kHz"
         yield Workload(work, side, [Peer("AudioCraft", timed_epoch(epoch, windows), 4) for epoch in epochs], runs=3)

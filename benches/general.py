@@ -30,20 +30,21 @@ def timed_epoch(epoch: general.Epoch, rows: int) -> Side:
     return in_python(run)
 
 
-def ours(data: Path, output: object, text: bool = True, **settings: Any) -> general.Epoch:
-    outputs, index = {"input": output} | ({"text": "column"} if text else {}), data.with_name("index")
-    return lambda: (batch["input"] for batch in Loader(data, outputs=outputs, index_dir=index, **settings))
+def ours(data: Path, output: object, **settings: Any) -> general.Epoch:
+    settings = {"outputs": {"input": output, "text": "column"}, "index_dir": data.with_name("index")} | settings
+    return lambda: (batch["input"] for batch in Loader(data, **settings))
 
 
 def loader(corpus: Path, scratch: Path) -> Iterator[Workload]:
     cores = len(os.sched_getaffinity(0))
     for codec in "wav", "flac":
-        clips = loaders.unpack(corpus, codec, scratch / codec)
-        cuts = general.write_cuts(clips)
-        for name, output, lhotse, size in (
-            ("Waveforms", "waveform", general.lhotse_waveforms, {"batch_seconds": BATCH_SECONDS}),
-            ("Whisper's features", "whisper", general.lhotse_whisper, {"batch_size": BATCH_ROWS}),
+        every = loaders.unpack(corpus, codec, scratch / codec)
+        for name, output, lhotse, size, clips in (
+            ("Waveforms", "waveform", general.lhotse_waveforms, {"batch_seconds": BATCH_SECONDS}, every),
+            # Fewer, since datasets takes over 10 ms for each.
+            ("Whisper's features", "whisper", general.lhotse_whisper, {"batch_size": BATCH_ROWS}, every[:400]),
         ):
+            cuts = general.write_cuts(clips)
             epochs = [("Lhotse", lhotse(cuts, workers)) for workers in (0, cores)]
             for workers, own_decoder in (cores, True), (cores, False), (0, False):
                 epochs.append(("datasets", general.datasets(clips, workers, output == "whisper", own_decoder)))

@@ -95,7 +95,8 @@ fn clips() -> Vec<Vec<u8>> {
     let mut names = crate::io::list_names(&folder).unwrap();
     names.sort();
     let lines = [":0\n", ":0;0.02;0.01\n", ":0;0.01;;0;1.1\n"].map(str::as_bytes);
-    names.iter().flat_map(|name| lines.map(|line| [line, &stored(&format!("clips/{name}"))].concat())).collect()
+    let paths = names.iter().map(|name| format!("clips/{name}")).chain(["flac/mid_side.flac".into()]);
+    paths.flat_map(|path| lines.map(|line| [line, &stored(&path)].concat())).collect()
 }
 
 fn state(bytes: &[u8], folder: &Path) {

@@ -17,7 +17,13 @@ WINDOW_SECONDS, WINDOW_ROWS = 30, 4
 def icefall(manifest: Path, noises: list[Path], workers: int) -> Epoch:
     """As its data module sets Lhotse up with `--on-the-fly-feats`, and MUSAN in windows of 10 s."""
     from lhotse import CutSet, Fbank, Recording
-    from lhotse.dataset import CutMix, DynamicBucketingSampler, K2SpeechRecognitionDataset, OnTheFlyFeatures, SpecAugment
+    from lhotse.dataset import (
+        CutMix,
+        DynamicBucketingSampler,
+        K2SpeechRecognitionDataset,
+        OnTheFlyFeatures,
+        SpecAugment,
+    )
     from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
 
     plain, copies = CutSet.from_file(manifest), manifest.with_name("copies.jsonl")
@@ -43,6 +49,11 @@ def audiocraft(manifest: Path, windows: int, rate: int, workers: int) -> Epoch:
     folder = importlib.metadata.distribution("audiocraft").locate_file("audiocraft/data")
     stand_in("audiocraft_data", __path__=[str(folder)])
     dataset = importlib.import_module("audiocraft_data.audio_dataset").AudioDataset.from_meta(
-        manifest, segment_duration=WINDOW_SECONDS, min_segment_ratio=1, num_samples=windows, sample_rate=rate, channels=2
+        manifest,
+        segment_duration=WINDOW_SECONDS,
+        min_segment_ratio=1,
+        num_samples=windows,
+        sample_rate=rate,
+        channels=2,
     )
     return lambda: DataLoader(dataset, WINDOW_ROWS, num_workers=workers, collate_fn=dataset.collater)

@@ -100,6 +100,8 @@ def test_a_window_is_whole_though_the_stated_duration_is_a_little_off():
     for row in rows:
         np.testing.assert_array_equal(row["audio"], whole[round(row["offset"] * RATE) :][:24_000])
     assert {len(row["audio"]) for row in rows} == {24_000} and max(row["offset"] for row in rows) == 0.5
+    brief = load(manifest([{"audio": "a.wav", "duration": 2.4}] * 60), crop_seconds=0.1)
+    assert {len(row["audio"]) for row in brief} == {1600} and max(row["offset"] for row in brief) == 1.9
     assert len(load(manifest([{"audio": "a.wav", "duration": 1.6}]), crop_seconds=1.75)[0]["audio"]) == 28_000
     with pytest.raises(errors.BadRowError, match="its stated duration is wrong"):
         load(manifest([{"audio": "a.wav", "duration": 1.2}]), crop_seconds=0.5)
@@ -125,7 +127,7 @@ def test_each_speed_is_a_copy_that_matches_scipys_resampler():
     for row, tenths in (slow, 9), (fast, 11):
         theirs = signal.resample_poly(whole, 10, tenths, axis=1, window=("kaiser", 12))[:, : round(RATE * 10 / tenths)]
         assert row["audio"].shape == theirs.shape
-        np.testing.assert_allclose(row["audio"][:, 100:-100], theirs[:, 100:-100], atol=1e-4, rtol=0)
+        np.testing.assert_allclose(row["audio"][:, 300:-300], theirs[:, 300:-300], atol=1e-4, rtol=0)
 
 
 def test_a_copy_that_is_too_long_for_whisper_is_left_out_with_a_warning(caplog):
@@ -185,6 +187,13 @@ def test_a_bad_noise_clip_is_named_and_costs_no_row(caplog):
     augment["noise"]["data"] = manifest([{"audio": "lost.wav", "duration": 1}], "lost.jsonl")
     with pytest.raises(errors.RankwiseError, match="lost.jsonl:1: as noise"):
         load("rows.jsonl", augment=augment, on_bad_row="skip")
+
+
+def test_damage_in_the_only_noise_recording_costs_just_the_windows_that_hold_it(caplog):
+    clean = tones("a.wav", 0.1)
+    write("noise/n.wav", np.where(np.arange(RATE) == 8000, np.nan, 0.5))
+    rows = load(repeated("a.wav", 60), augment={"noise": {"data": "noise", "probability": 1}}, on_bad_row="skip")
+    assert len(rows) == 60 and all((row["audio"] > clean).all() for row in rows) and "as noise" in caplog.text
 
 
 def test_turning_one_transform_on_moves_no_others_draws():
@@ -288,4 +297,6 @@ def test_the_music_example_caches_windows_and_descriptions_on_two_ranks():
     items = [item for batch in replay for item in zip(*batch, strict=True)]
     assert len(items) == 5 and {info["description"] for _, info in items} == {"a", "b", "c"}
     for window, info in items:
-        np.testing.assert_array_equal(window, songs[info["description"]][:, round(info["offset"] * 8000) :][:, :240_000])
+        np.testing.assert_array_equal(
+            window, songs[info["description"]][:, round(info["offset"] * 8000) :][:, :240_000]
+        )

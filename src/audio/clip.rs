@@ -45,10 +45,15 @@ impl Clip {
         Some(nearest(self.window?.seconds? * f64::from(rate)))
     }
 
-    /// Where the clip's sample `first` is in its recording, in seconds.
+    /// Where the clip's sample `first` is in its recording.
+    pub(super) fn place_of(&self, first: u64, rate: u32) -> u64 {
+        // No window starts this late, and no sum overflows from here.
+        first + self.window.map_or(0, |window| nearest(window.start * f64::from(rate))).min(1 << 60)
+    }
+
+    /// The same, in seconds.
     pub(crate) fn start_of(&self, first: u64, rate: u32) -> f64 {
-        let own = self.window.map_or(0, |window| nearest(window.start * f64::from(rate)));
-        own.saturating_add(first) as f64 / f64::from(rate)
+        self.place_of(first, rate) as f64 / f64::from(rate)
     }
 
     /// `len` of its samples, from `first` on.

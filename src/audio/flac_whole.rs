@@ -151,4 +151,22 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn it_leaves_a_stream_with_any_frame_cut_or_changed() {
+        let sound =
+            std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/flac/mid_side.flac")).unwrap();
+        let (file, mut flac, mut sink) = (tempfile::NamedTempFile::new().unwrap(), Flac::default(), Sink::default());
+        for place in memchr::memmem::find(&sound, b"\xff\xf8").unwrap()..sound.len() {
+            let mut changed = sound.clone();
+            changed[place] ^= 1 << (place % 8);
+            for bytes in [&changed, &sound[..place]] {
+                std::fs::write(&file, bytes).unwrap();
+                let mut files = OpenFiles::default();
+                let span = files.open(file.path()).and_then(|file| Span::new(file, 0, None)).ok().unwrap();
+                sink.start(&[], Downmix::Mean, None);
+                assert!(matches!(flac.decode(span, &mut sink), Ok(false)) && sink.samples.is_empty(), "at {place}");
+            }
+        }
+    }
 }

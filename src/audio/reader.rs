@@ -25,6 +25,7 @@ struct Tools {
     vorbis: Vorbis,
     flac: Flac,
     resamplers: Resamplers,
+    speeds: Option<Resamplers>,
     sink: Sink,
     /// Of the recording that a part was last read from, at the rate that was asked for, if it is known.
     recording_len: Option<u64>,
@@ -83,10 +84,22 @@ impl AudioReader {
         rate: u32,
         downmix: Downmix,
     ) -> Result<Crop<'_>> {
-        let mut read = |first| self.read(&clip.part(first, len, rate), rate, downmix, f64::INFINITY).map(<[_]>::len);
-        let first = asked.saturating_sub(len - (read(asked)? / downmix.channels()) as u64);
-        if first != asked {
-            read(first)?;
+        let read = |reader: &mut Self, first| {
+            let samples = reader.read(&clip.part(first, len, rate), rate, downmix, f64::INFINITY);
+            samples.map(|samples| (samples.len() / downmix.channels()) as u64)
+        };
+        self.tools.recording_len = None;
+        let found = read(self, asked);
+        let end = clip.place_of(asked, rate) + len;
+        let missing = match (found, self.tools.recording_len.map(|total| end.saturating_sub(total))) {
+            (Ok(found), _) => len - found,
+            // A very short window may lie wholly in what a rounded duration adds.
+            (Err(_), Some(missing)) if len < missing && missing <= u64::from(rate / 2) => missing,
+            (Err(error), _) => return Err(error),
+        };
+        let first = asked.saturating_sub(missing);
+        if missing > 0 {
+            read(self, first)?;
         }
         Ok(Crop { samples: &self.tools.sink.samples, first, recording_len: self.tools.recording_len })
     }
@@ -102,11 +115,9 @@ impl AudioReader {
     ) -> Result<()> {
         let (given, played_rate) = (samples.len() / channels, (f64::from(rate) * speed).round_ties_even() as u32);
         let (len, mut right) = (at_speed(given as u64, speed) as usize, samples.split_off(given));
+        let resamplers = self.tools.speeds.get_or_insert_with(Resamplers::for_speed);
         for channel in [&mut *samples, &mut right].into_iter().take(channels) {
-            self.tools
-                .resamplers
-                .convert(channel, played_rate, rate, len)
-                .map_err(|fault| fault.in_file(&clip.path))?;
+            resamplers.convert(channel, played_rate, rate, len).map_err(|fault| fault.in_file(&clip.path))?;
             channel.resize(len, 0.0);
         }
         samples.append(&mut right);

@@ -123,6 +123,18 @@ impl BadRows {
 
     /// Notes a row that failed to load.
     pub(super) fn record(&mut self, row: RowRef, cause: &str) -> Result<()> {
+        self.note(row, cause)?;
+        self.check_all()?;
+        self.check_source(self.dataset.job.source_of(row.source))
+    }
+
+    /// The same for a row of which only a window failed. Others may load, so it is no error if no sound row is left.
+    pub(super) fn record_window(&mut self, row: RowRef, cause: &str) -> Result<()> {
+        self.note(row, cause)?;
+        self.check_source(self.dataset.job.source_of(row.source))
+    }
+
+    fn note(&mut self, row: RowRef, cause: &str) -> Result<()> {
         if self.dataset.job.common.policy.on_bad_row == OnBadRow::Fail {
             return Err(self.dataset.blame(row, cause));
         }
@@ -136,8 +148,7 @@ impl BadRows {
                 _ => {}
             }
         }
-        self.check_all()?;
-        self.check_source(self.dataset.job.source_of(row.source))
+        Ok(())
     }
 
     /// The same for a row of this rank's own share. The other ranks' failures are not known here, so this rank's are

@@ -240,9 +240,10 @@ impl Engine {
     pub(crate) fn agreement(&self) -> Vec<(String, String)> {
         let Dataset { schedule, job, .. } = &*self.dataset;
         let transforms = job.transforms.identity(job.sample_rate).concat();
+        let noise = self.dataset.noise.iter().map(|noise| ("the noise".into(), noise.dataset().fingerprint.clone()));
         let settings = format!("{} {}{transforms}", schedule.settings(), job.common.micro_batches);
         // A cache on one host alone can give it another `batch_ranks`.
         let own = [("the settings", hex(&digest([settings]))), ("batch_ranks", self.cursor.batch_ranks.to_string())];
-        self.dataset.source_digests().chain(own.map(|(name, value)| (name.into(), value))).collect()
+        self.dataset.source_digests().chain(noise).chain(own.map(|(name, value)| (name.into(), value))).collect()
     }
 }

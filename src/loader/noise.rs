@@ -100,7 +100,7 @@ impl NoiseSource for NoiseCorpus {
                 Ok(samples) => return Ok((row, samples)),
                 Err(cause) => format!("as noise: {cause}"),
             };
-            lock(&self.bad_rows).record(row, &cause)?;
+            lock(&self.bad_rows).record_window(row, &cause)?;
             tries += 1;
             if tries == MOST_TRIES {
                 return Err(self.dataset.blame(row, format!("{cause}; and {MOST_TRIES} draws in a row were bad")));

@@ -12,7 +12,8 @@ pub const A: &str = "{path: a.tsv, columns: {text: raw_tgt_text}}";
 
 /// `keys` are lines of YAML, separated by `; `.
 pub fn settings(corpus: &Corpus, keys: &str) -> rankwise::Result<Settings> {
-    let data = if keys.contains("data:") { String::new() } else { format!("data: {A}\n  ") };
+    let names_data = keys.split("; ").any(|line| line.starts_with("data:"));
+    let data = if names_data { String::new() } else { format!("data: {A}\n  ") };
     corpus.write("recipe.yaml", format!("train_data:\n  {data}index_dir: index\n  {}\n", keys.replace("; ", "\n  ")));
     Settings::load(corpus.path("recipe.yaml"), "train_data")
 }

@@ -183,6 +183,9 @@ impl Settings {
         let given: Map<String, Json> = serde_json::from_str(json).map_err(Error::invalid)?;
         let known = serde_json::to_value(Self::default()).map_err(Error::invalid)?;
         for (key, value) in &given {
+            if known["augment"].get(key).is_some() {
+                return Err(Error::invalid(format!("{key} belongs in `augment`, as in augment={{\"{key}\": ...}}")));
+            }
             if known.get(key).is_none() {
                 let names = known.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
                 return Err(Error::invalid(format!("unknown key {key:?}{}", suggest(key, names))));
@@ -260,9 +263,22 @@ impl Settings {
         if self.crop_seconds.is_some() && self.outputs.contains_key(Offset::NAME) {
             return Err(Error::invalid("with crop_seconds, the name \"offset\" is taken; give this output another"));
         }
-        let has_features = self.outputs.values().any(|output| matches!(output, Output::Fbank(_) | Output::Whisper(_)));
-        if self.augment.spec_augment.is_some() && !has_features {
-            return Err(Error::invalid("augment.spec_augment masks features, and no output is `fbank` or `whisper`"));
+        let bins = self.outputs.values().filter_map(|output| match output {
+            Output::Fbank(features) => Some(features.bins),
+            Output::Whisper(features) => Some(features.bins),
+            _ => None,
+        });
+        match (&self.augment.spec_augment, bins.min()) {
+            (Some(_), None) => {
+                return Err(Error::invalid(
+                    "augment.spec_augment masks features, and no output is `fbank` or `whisper`",
+                ));
+            }
+            (Some(masks), Some(bins)) if masks.num_feature_masks > 0 && masks.features_mask_size as usize > bins => {
+                let key = "augment.spec_augment.features_mask_size";
+                return Err(Error::mismatch(key, format!("at most the {bins} bins"), masks.features_mask_size));
+            }
+            _ => {}
         }
         self.augment.validate()
     }

@@ -27,7 +27,7 @@ pub enum Crops {
 
 /// Random changes to each row, in the order of these fields. All are off by default. `docs/augmentation.md` has more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a map of speed, noise, gain_db and spec_augment")]
 #[non_exhaustive]
 pub struct Augment {
     /// An epoch holds a copy of the corpus for each of these factors. Above 1, a clip plays faster and higher.
