@@ -31,8 +31,8 @@ def timed_epoch(epoch: general.Epoch, rows: int) -> Side:
 
 
 def ours(data: Path, output: object, **settings: Any) -> general.Epoch:
-    settings = {"outputs": {"input": output, "text": "column"}, "index_dir": data.with_name("index")} | settings
-    return lambda: (batch["input"] for batch in Loader(data, **settings))
+    settings.setdefault("outputs", {"input": output, "text": "column"})
+    return lambda: (batch["input"] for batch in Loader(data, index_dir=data.with_name("index"), **settings))
 
 
 def loader(corpus: Path, scratch: Path) -> Iterator[Workload]:

@@ -126,7 +126,7 @@ impl Stream {
 
     /// A frame at or shortly before `target`. If the span does not end with this stream's last frame, other streams
     /// may be in it, and only the first frame is known to be ours.
-    fn seek(&self, span: Span, first: Point, frame_bytes: u64, target: u64) -> Parsed<Point> {
+    pub(super) fn seek(&self, span: Span, first: Point, frame_bytes: u64, target: u64) -> Parsed<Point> {
         if span.open_ended || target <= first.sample + self.block {
             return Ok(first);
         }

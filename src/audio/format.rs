@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::extent::Extent;
-use super::flac_whole::Flac;
+use super::flac_quick::Flac;
 use super::packets::{self, Codec};
 use super::sink::Sink;
 use super::span::Span;
@@ -81,6 +81,7 @@ impl Format {
         path: &Path,
         span: Span,
         vorbis: &mut Vorbis,
+        flac: &mut Flac,
         out: &mut Sink,
     ) -> Parsed<Option<u64>> {
         let (start, end) = (out.wanted.start as u64, out.wanted.end as u64);
@@ -91,6 +92,7 @@ impl Format {
             }
             Self::Opus => opus::decode_part(span, out)?,
             Self::Vorbis => vorbis.decode_part(span, out)?,
+            Self::Packets(Codec::Flac) if flac.decode_part(span, out)? => flac_part::Stream::new(span)?.samples,
             Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.decode(span, out)?,
             Self::Packets(Codec::Mp3) => mp3_part::decode(path, span, out)?,
         };

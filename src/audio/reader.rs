@@ -3,7 +3,7 @@
 use super::clip::Clip;
 use super::cut::{Cut, at_speed};
 use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
-use super::flac_whole::Flac;
+use super::flac_quick::Flac;
 use super::format::{Format, sniff};
 use super::resample::Resamplers;
 use super::sink::{Downmix, Sink};
@@ -158,7 +158,7 @@ impl Tools {
             false => (cut.sped_source(asked), 0),
         };
         self.sink.wanted = source.start as i64..source.end as i64;
-        let total = format.decode_part(&clip.path, span, &mut self.vorbis, &mut self.sink)?;
+        let total = format.decode_part(&clip.path, span, &mut self.vorbis, &mut self.flac, &mut self.sink)?;
         self.recording_len = total.map(|total| cut.total(total)).transpose()?;
         let len = check_len(total.map_or(Ok(asked), |total| cut.len_in(total))? as usize)?;
         if len as u64 > most {

@@ -1,7 +1,9 @@
-//! All of an ordinary FLAC stream, about three times as fast as symphonia decodes it.
+//! An ordinary FLAC stream or a part of one, over twice as fast as symphonia decodes it.
 //!
-//! It takes streams of up to 24 bits that declare their length and are sound throughout. Any other is left to
+//! It takes streams of up to 24 bits that declare their length and whose frames are sound. Any other is left to
 //! symphonia, which reads it or says what is wrong.
+
+use std::ops::Range;
 
 use symphonia::core::checksum::Crc16Ansi;
 use symphonia::core::io::Monitor;
@@ -11,12 +13,16 @@ use super::flac_bits::Bits;
 use super::flac_lanes::Subframes;
 use super::flac_part::{Header, Stream};
 use super::flac_tail::FlacTail;
+use super::packets::without_end_tags;
+use super::search::Point;
 use super::sink::Sink;
 use super::span::Span;
 use crate::io::Parsed;
 use crate::simd::{InstructionSet, Kernel, LANES, Lanes};
 
 const MOST_BITS: u32 = 24;
+/// Where seeking ends further from a part than so many frames, it is quicker to pass over them than to decode them.
+const MOST_FRAMES_BEFORE: u64 = 8;
 // A stereo frame's codes for what its two subframes hold.
 const LEFT_SIDE: u8 = 8;
 const SIDE_RIGHT: u8 = 9;
@@ -32,11 +38,36 @@ pub(super) struct Flac {
 impl Flac {
     /// Whether it took the stream. If not, `out` is left empty.
     pub(super) fn decode(&mut self, span: Span, out: &mut Sink) -> Parsed<bool> {
-        let (Ok(stream), Ok(layout)) = (Stream::new(span), FlacTail::new(span)) else { return Ok(false) };
-        let Some(samples) = stream.samples.filter(|_| stream.bits <= MOST_BITS.into()) else { return Ok(false) };
+        let Some((stream, layout, samples)) = ordinary(span) else { return Ok(false) };
         out.admit(stream.rate, samples as usize)?;
-        let (ahead, frame_bytes) = (Ahead::new(span, layout.first_frame, 256 << 10), layout.frame_bytes_bound as usize);
-        let decoding = Decoding { flac: self, stream, samples, ahead, frame_bytes, out };
+        let start = Point { byte: layout.first_frame, sample: 0 };
+        self.decode_from(span, (&stream, &layout), start, 0..samples, out)
+    }
+
+    /// The same, for what `out` wants.
+    pub(super) fn decode_part(&mut self, span: Span, out: &mut Sink) -> Parsed<bool> {
+        let span = without_end_tags(span)?;
+        let Some((stream, layout, samples)) = ordinary(span) else { return Ok(false) };
+        out.admit(stream.rate, 0)?;
+        let wanted = out.wanted.start as u64..samples.min(out.wanted.end as u64);
+        let first = Point { byte: layout.first_frame, sample: 0 };
+        let start = stream.seek(span, first, layout.frame_bytes_bound, wanted.start)?;
+        if wanted.is_empty() || wanted.start.wrapping_sub(start.sample) > MOST_FRAMES_BEFORE * layout.block {
+            return Ok(false);
+        }
+        self.decode_from(span, (&stream, &layout), start, wanted, out)
+    }
+
+    fn decode_from(
+        &mut self,
+        span: Span,
+        (stream, layout): (&Stream, &FlacTail),
+        start: Point,
+        wanted: Range<u64>,
+        out: &mut Sink,
+    ) -> Parsed<bool> {
+        let (ahead, frame_bytes) = (Ahead::new(span, start.byte, 128 << 10), layout.frame_bytes_bound as usize);
+        let decoding = Decoding { flac: self, stream, position: start.sample, wanted, ahead, frame_bytes, out };
         let is_taken = InstructionSet::best().run(decoding)?;
         if !is_taken {
             out.keep(0..0);
@@ -45,10 +76,19 @@ impl Flac {
     }
 }
 
+/// With its declared length.
+fn ordinary(span: Span) -> Option<(Stream, FlacTail, u64)> {
+    let stream = Stream::new(span).ok().filter(|stream| stream.bits <= MOST_BITS.into())?;
+    let samples = stream.samples?;
+    Some((stream, FlacTail::new(span).ok()?, samples))
+}
+
 struct Decoding<'a> {
     flac: &'a mut Flac,
-    stream: Stream,
-    samples: u64,
+    stream: &'a Stream,
+    /// The sample that the frame ahead starts with.
+    position: u64,
+    wanted: Range<u64>,
     ahead: Ahead<'a>,
     /// No frame is longer.
     frame_bytes: usize,
@@ -61,10 +101,10 @@ impl Kernel for Decoding<'_> {
     #[inline(always)]
     fn run(mut self, simd: impl Lanes) -> Parsed<bool> {
         let (channels, bits) = (self.stream.channels as usize, self.stream.bits as u32);
-        let (Flac { subframes, interleaved }, mut position, mut frames) = (self.flac, 0, Vec::new());
-        while position < self.samples {
+        let (Flac { subframes, interleaved }, mut position, mut frames) = (self.flac, self.position, Vec::new());
+        while position < self.wanted.end {
             subframes.clear();
-            while position < self.samples && subframes.used + channels <= LANES {
+            while position < self.wanted.end && subframes.used + channels <= LANES {
                 let bytes = self.ahead.peek(self.frame_bytes)?;
                 let header = self.stream.header(bytes).filter(|header| header.samples.start == position);
                 let Some(header) = header else { return Ok(false) };
@@ -81,10 +121,14 @@ impl Kernel for Decoding<'_> {
                     return Ok(false);
                 }
                 let scale = 2f32.powi(1 - bits as i32);
-                self.out.extend(samples, channels, |sample| sample as f32 * scale)?;
+                let Range { start: first, end: last } = header.samples;
+                let [start, end] =
+                    [self.wanted.start, self.wanted.end].map(|edge| (edge.clamp(first, last) - first) as usize);
+                self.out
+                    .extend(&samples[start * channels..end * channels], channels, |sample| sample as f32 * scale)?;
             }
         }
-        Ok(position == self.samples)
+        Ok(Some(position) <= self.stream.samples)
     }
 }
 
