@@ -1,4 +1,4 @@
-"""Where the ranks of mpirun or srun meet to start torch.distributed. torchrun's environment says it."""
+"""Starts torch.distributed, and finds where the ranks meet."""
 
 import os
 import socket
@@ -7,13 +7,31 @@ import zlib
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
-from rankwise import _group
+from rankwise import _group, _native
 from rankwise.errors import NoGroupError
 
 
-def store(launcher: str, rank: int, size: int, timeout: timedelta) -> Any:
+def init(backend: str = "nccl") -> None:
+    """Starts torch.distributed under torchrun, mpirun or srun, and picks this rank's GPU. With no GPU it uses gloo."""
+    launch = _native.launch()
+    if launch is None or dist.is_initialized():
+        return
+    launcher, own_rank, size, local_rank = launch
+    if backend == "nccl" and torch.cuda.is_available():
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    elif backend == "nccl":
+        backend = "gloo"
+    # torch's own collectives get the deadline too, but time enough for slow imports.
+    timeout = timedelta(seconds=max(_native.default_deadline() or 20 * 86_400, 120))
+    store = None if launcher == "torchrun" else _store(launcher, own_rank, size, timeout)
+    dist.init_process_group(backend, store=store, rank=own_rank, world_size=size, timeout=timeout)
+    _group.current()
+
+
+def _store(launcher: str, rank: int, size: int, timeout: timedelta) -> Any:
     host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
     if not (host and port) and (world := _group.mpi_world()) is not None:
         is_local = len(set(world.allgather(socket.gethostname()))) == 1

@@ -5,14 +5,14 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, Subset
 
-from rankwise import _gradients, _group, _native, _rendezvous
+from rankwise import _gradients, _group
+from rankwise._rendezvous import init
 from rankwise.errors import InvalidArgumentError
 
 __all__ = [
@@ -39,23 +39,6 @@ __all__ = [
 
 _T = TypeVar("_T")
 _Named = list[tuple[str, torch.Tensor]]
-
-
-def init(backend: str = "nccl") -> None:
-    """Starts torch.distributed under torchrun, mpirun or srun, and picks this rank's GPU. With no GPU it uses gloo."""
-    launch = _native.launch()
-    if launch is None or dist.is_initialized():
-        return
-    launcher, own_rank, size, local_rank = launch
-    if backend == "nccl" and torch.cuda.is_available():
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
-    elif backend == "nccl":
-        backend = "gloo"
-    # torch's own collectives get the deadline too, but time enough for slow imports.
-    timeout = timedelta(seconds=max(_native.default_deadline() or 20 * 86_400, 120))
-    store = None if launcher == "torchrun" else _rendezvous.store(launcher, own_rank, size, timeout)
-    dist.init_process_group(backend, store=store, rank=own_rank, world_size=size, timeout=timeout)
-    _group.current()
 
 
 def rank() -> int:
