@@ -190,7 +190,7 @@ mod tests {
                 let [mut ours, mut theirs] = [Sink::default(), Sink::default()];
                 [&mut ours, &mut theirs].into_iter().for_each(|sink| sink.start(&[], downmix, None));
                 assert!(matches!(flac.decode(span, &mut ours), Ok(true)), "{path:?}");
-                assert!(packets::decode(&Codec::Flac, span, &mut theirs).is_ok());
+                assert!(packets::decode(&Codec::Flac, span, None, &mut theirs).is_ok());
                 assert!(ours.samples == theirs.samples && ours.right == theirs.right, "{path:?}");
             }
         }

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::extent::Extent;
 use super::flac_quick::Flac;
+use super::mp3::{self, Layer3};
 use super::packets::{self, Codec};
 use super::sink::Sink;
 use super::span::Span;
 use super::vorbis::{self, Vorbis};
-use super::{flac_part, mp3_part, opus, pcm, sphere, wav};
+use super::{flac_part, opus, pcm, sphere, wav};
 use crate::io::{Fault, Parsed, malformed};
 
 pub(super) enum Format {
@@ -16,6 +17,14 @@ pub(super) enum Format {
     Vorbis,
     Opus,
     Packets(Codec),
+}
+
+/// What one clip's decoding leaves for the next to use.
+#[derive(Default)]
+pub(super) struct Decoders {
+    vorbis: Vorbis,
+    flac: Flac,
+    layer3: Option<Box<Layer3>>,
 }
 
 /// Goes by content, not by name; and by the first bytes only, so that an offset that is a little off is noticed.
@@ -50,7 +59,7 @@ impl Format {
             Self::Opus => opus::RATE,
             Self::Vorbis => vorbis::read_rate(span)?.0,
             Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.rate,
-            Self::Packets(Codec::Mp3) => mp3_part::kind(span)?.rate,
+            Self::Packets(Codec::Mp3) => mp3::kind(span)?.rate,
         })
     }
 
@@ -63,13 +72,15 @@ impl Format {
         }
     }
 
-    pub(super) fn decode(&self, span: Span, vorbis: &mut Vorbis, flac: &mut Flac, out: &mut Sink) -> Parsed<Extent> {
+    pub(super) fn decode(&self, span: Span, decoders: &mut Decoders, out: &mut Sink) -> Parsed<Extent> {
+        let Decoders { vorbis, flac, layer3 } = decoders;
         match self {
             Self::Plain(samples) => samples.decode(span, 0..samples.extent().samples, out)?,
             Self::Opus => opus::decode(span, out)?,
             Self::Vorbis => vorbis.decode(span, out)?,
             Self::Packets(Codec::Flac) if flac.decode(span, out)? => {}
-            Self::Packets(codec) => packets::decode(codec, span, out)?,
+            Self::Packets(Codec::Flac) => packets::decode(&Codec::Flac, span, None, out)?,
+            Self::Packets(Codec::Mp3) => mp3::decode(span, layer3.get_or_insert_with(Layer3::new), out)?,
         }
         Ok(out.extent())
     }
@@ -80,8 +91,7 @@ impl Format {
         &self,
         path: &Path,
         span: Span,
-        vorbis: &mut Vorbis,
-        flac: &mut Flac,
+        Decoders { vorbis, flac, layer3 }: &mut Decoders,
         out: &mut Sink,
     ) -> Parsed<Option<u64>> {
         let (start, end) = (out.wanted.start as u64, out.wanted.end as u64);
@@ -94,7 +104,7 @@ impl Format {
             Self::Vorbis => vorbis.decode_part(span, out)?,
             Self::Packets(Codec::Flac) if flac.decode_part(span, out)? => flac_part::Stream::new(span)?.samples,
             Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.decode(span, out)?,
-            Self::Packets(Codec::Mp3) => mp3_part::decode(path, span, out)?,
+            Self::Packets(Codec::Mp3) => mp3::decode_part(path, span, layer3.get_or_insert_with(Layer3::new), out)?,
         };
         let (len, found) = (end.min(total.unwrap_or(end)).saturating_sub(start), out.extent().samples);
         if found < len {

@@ -4,6 +4,7 @@ use symphonia::core::codecs::CodecParameters;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
 use symphonia::core::formats::FormatReader;
 use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
+use symphonia::core::packet::Packet;
 use symphonia::default::codecs::{FlacDecoder, MpaDecoder};
 use symphonia::default::formats::{FlacReader, MpaReader};
 
@@ -55,8 +56,12 @@ pub(super) fn declared_extent(codec: &Codec, span: Span) -> Parsed<Option<Extent
     Ok(rate.zip(samples).map(|(rate, samples)| Extent { rate, samples }))
 }
 
-pub(super) fn decode(codec: &Codec, span: Span, out: &mut Sink) -> Parsed<()> {
-    let span = without_end_tags(span)?;
+/// Decodes a packet of a stream whose every packet before it has had, and says whether it could.
+pub(super) type Quick<'a> = &'a mut dyn FnMut(&Packet, &mut Sink) -> Parsed<bool>;
+
+/// With `quick` in place of symphonia's decoder, for as long as it serves; after that, from the start without it.
+pub(super) fn decode(codec: &Codec, whole: Span, mut quick: Option<Quick>, out: &mut Sink) -> Parsed<()> {
+    let span = without_end_tags(whole)?;
     let Stream { mut reader, parameters, declared, .. } = open(codec, span)?;
     let rate = parameters.sample_rate.unwrap_or(0);
     out.admit(rate, declared.unwrap_or(0) as usize)?;
@@ -73,7 +78,14 @@ pub(super) fn decode(codec: &Codec, span: Span, out: &mut Sink) -> Parsed<()> {
         if tail.is_some() && declared.is_some() && packet.pts.get() != out.extent().samples as i64 {
             return malformed(format!("it is damaged after sample {}", out.extent().samples));
         }
-        out.push_decoded(&decoder.decode(&packet)?, None)?;
+        match quick.as_mut().map(|quick| quick(&packet, out)).transpose()? {
+            Some(true) => {}
+            Some(false) => {
+                out.keep(0..0);
+                return decode(codec, whole, None, out);
+            }
+            None => out.push_decoded(&decoder.decode(&packet)?, None)?,
+        }
         packet_bytes += packet.data.len() as u64;
         first_packet.get_or_insert(packet.data);
     }

@@ -1,14 +1,14 @@
 //! From a clip to its samples.
 
+use std::ops::Range;
+
 use super::clip::Clip;
 use super::cut::{Cut, at_speed};
 use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
-use super::flac_quick::Flac;
-use super::format::{Format, sniff};
+use super::format::{Decoders, Format, sniff};
 use super::resample::Resamplers;
 use super::sink::{Downmix, Sink};
 use super::span::Span;
-use super::vorbis::Vorbis;
 use crate::error::{Error, Result};
 use crate::io::{Fault, OpenFiles, Parsed, malformed};
 use crate::workers::catch;
@@ -22,10 +22,8 @@ pub(crate) struct AudioReader {
 
 #[derive(Default)]
 struct Tools {
-    vorbis: Vorbis,
-    flac: Flac,
+    decoders: Decoders,
     resamplers: Resamplers,
-    speeds: Option<Resamplers>,
     sink: Sink,
     /// Of the recording that a part was last read from, at the rate that was asked for, if it is known.
     recording_len: Option<u64>,
@@ -46,9 +44,7 @@ impl AudioReader {
             match format.declared_extent(span)? {
                 Some(extent) if is_whole(clip) => extent.at(rate),
                 Some(extent) => Cut::new(clip, extent.rate, rate)?.len_in(extent.samples),
-                None if is_whole(clip) => {
-                    format.decode(span, &mut tools.vorbis, &mut tools.flac, &mut tools.sink)?.at(rate)
-                }
+                None if is_whole(clip) => format.decode(span, &mut tools.decoders, &mut tools.sink)?.at(rate),
                 None => tools.read_part(clip, format, span, rate, f64::INFINITY).map(|len| len as u64),
             }
         })
@@ -65,8 +61,8 @@ impl AudioReader {
             if !is_whole(clip) {
                 return tools.read_part(clip, format, span, rate, most_seconds).map(drop);
             }
-            let extent = format.decode(span, &mut tools.vorbis, &mut tools.flac, &mut tools.sink)?;
-            tools.resample(extent.rate, rate, check_len(extent.at(rate)? as usize)?)
+            let extent = format.decode(span, &mut tools.decoders, &mut tools.sink)?;
+            tools.resample(extent.rate, rate, 0..check_len(extent.at(rate)? as usize)? as u64)
         })?;
         let Sink { samples, right, .. } = &mut self.tools.sink;
         samples.append(right);
@@ -114,11 +110,10 @@ impl AudioReader {
         clip: &Clip,
     ) -> Result<()> {
         let (given, played_rate) = (samples.len() / channels, (f64::from(rate) * speed).round_ties_even() as u32);
-        let (len, mut right) = (at_speed(given as u64, speed) as usize, samples.split_off(given));
-        let resamplers = self.tools.speeds.get_or_insert_with(Resamplers::for_speed);
+        let (len, mut right) = (at_speed(given as u64, speed), samples.split_off(given));
         for channel in [&mut *samples, &mut right].into_iter().take(channels) {
-            resamplers.convert(channel, played_rate, rate, len).map_err(|fault| fault.in_file(&clip.path))?;
-            channel.resize(len, 0.0);
+            let converted = self.tools.resamplers.convert(channel, played_rate, rate, 0..len);
+            converted.map_err(|fault| fault.in_file(&clip.path))?;
         }
         samples.append(&mut right);
         Ok(())
@@ -153,28 +148,22 @@ impl Tools {
         let most = ((most_seconds * f64::from(rate)) as u64).min(MOST_SAMPLES as u64);
         // One sample more shows that it is too long.
         let asked = cut.len.unwrap_or(u64::MAX).min(most + 1);
-        let (source, skipped) = match clip.speed == 1.0 {
-            true => self.resamplers.source_of(cut.first..cut.first + asked, cut.played_rate, rate)?,
+        let (source, first) = match clip.speed == 1.0 {
+            true => (self.resamplers.source_of(cut.first..cut.first + asked, cut.played_rate, rate)?, cut.first),
             false => (cut.sped_source(asked), 0),
         };
         self.sink.wanted = source.start as i64..source.end as i64;
-        let total = format.decode_part(&clip.path, span, &mut self.vorbis, &mut self.flac, &mut self.sink)?;
+        let total = format.decode_part(&clip.path, span, &mut self.decoders, &mut self.sink)?;
         self.recording_len = total.map(|total| cut.total(total)).transpose()?;
         let len = check_len(total.map_or(Ok(asked), |total| cut.len_in(total))? as usize)?;
         if len as u64 > most {
             return longer_than_planned(most_seconds);
         }
-        self.resample(cut.played_rate, rate, skipped + len)?;
-        self.sink.keep(skipped..skipped + len);
+        self.resample(cut.played_rate, rate, first..first + len as u64)?;
         Ok(len)
     }
 
-    fn resample(&mut self, from: u32, to: u32, len: usize) -> Parsed<()> {
-        for channel in self.sink.channels_mut() {
-            self.resamplers.convert(channel, from, to, len)?;
-            // With a change of speed, rounding may ask for a sample more or less than there is.
-            channel.resize(len, 0.0);
-        }
-        Ok(())
+    fn resample(&mut self, from: u32, to: u32, wanted: Range<u64>) -> Parsed<()> {
+        self.sink.channels_mut().try_for_each(|channel| self.resamplers.convert(channel, from, to, wanted.clone()))
     }
 }

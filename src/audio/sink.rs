@@ -45,6 +45,9 @@ impl From<Channels> for Downmix {
     }
 }
 
+/// The only channel, or the left and the right.
+pub(super) type Planes<'a> = (&'a [f32], Option<&'a [f32]>);
+
 #[derive(Default)]
 pub(super) struct Sink {
     /// The only channel, or the left.
@@ -149,20 +152,45 @@ impl Sink {
         Ok(())
     }
 
-    /// Appends what is wanted of interleaved samples that start at `position`.
-    pub(super) fn place(&mut self, position: i64, interleaved: &[f32], channels: usize, gain: f32) -> Parsed<()> {
-        let len = (interleaved.len() / channels) as i64;
-        let [start, end] =
-            [self.wanted.start, self.wanted.end].map(|edge| edge.saturating_sub(position).clamp(0, len) as usize);
-        if start >= end {
-            return Ok(());
-        }
+    /// What is wanted of `len` samples that start at `position`. It must follow what is here.
+    fn wanted_of(&self, position: i64, len: usize) -> Parsed<Range<usize>> {
+        let [start, end] = [self.wanted.start, self.wanted.end]
+            .map(|edge| edge.saturating_sub(position).clamp(0, len as i64) as usize);
         let next = self.wanted.start + self.samples.len() as i64;
-        if position + start as i64 != next {
+        if start < end && position + start as i64 != next {
             return malformed(format!("it is damaged at sample {next}"));
         }
-        check_len(self.samples.len() + (end - start))?;
+        check_len(self.samples.len() + (end.max(start) - start))?;
+        Ok(start..end.max(start))
+    }
+
+    /// Appends what is wanted of interleaved samples that start at `position`.
+    pub(super) fn place(&mut self, position: i64, interleaved: &[f32], channels: usize, gain: f32) -> Parsed<()> {
+        let Range { start, end } = self.wanted_of(position, interleaved.len() / channels)?;
         self.extend(&interleaved[start * channels..end * channels], channels, |sample| sample * gain)
+    }
+
+    /// [`Self::push_decoded`] for channels that lie apart, and have not been moved.
+    pub(super) fn push_channels(&mut self, rate: u32, (left, right): Planes, position: Option<i64>) -> Parsed<()> {
+        self.admit(rate, 0)?;
+        let wanted = position.map_or(Ok(0..left.len()), |position| self.wanted_of(position, left.len()))?;
+        let (left, right) = (&left[wanted.clone()], right.map(|right| &right[wanted]));
+        match (self.chosen.is_empty(), self.downmix, right) {
+            (true, Downmix::Stereo, _) => {
+                self.samples.extend_from_slice(left);
+                self.right.extend_from_slice(right.unwrap_or(left));
+            }
+            (true, Downmix::Mean, Some(right)) => {
+                self.samples.extend(left.iter().zip(right).map(|(a, b)| (a + b) / 2.0))
+            }
+            (true, ..) => self.samples.extend_from_slice(left),
+            (false, _, None) => self.extend(left, 1, |sample| sample)?,
+            (false, _, Some(right)) => {
+                let interleaved: Vec<_> = left.iter().zip(right).map(|(&a, &b)| [a, b]).collect();
+                self.extend(interleaved.as_flattened(), 2, |sample| sample)?;
+            }
+        }
+        Ok(())
     }
 
     /// Appends all of a packet, or what is wanted of it if it has a `position`.

@@ -5,18 +5,22 @@ use std::path::Path;
 use symphonia::core::codecs::audio::AudioDecoder;
 use symphonia::default::codecs::MpaDecoder;
 
-use super::bare::bare;
-use super::mp3_frames::{Frames, Header, Kind};
-use super::mp3_points::SeekPoints;
-use super::packets::{self, Codec, Stream, without_end_tags};
-use super::sink::Sink;
-use super::span::Span;
+use super::frames::{Frames, Header, Kind};
+use super::layer3::Layer3;
+use super::points::SeekPoints;
+use crate::audio::bare::bare;
+use crate::audio::packets::{self, Codec, Stream, without_end_tags};
+use crate::audio::sink::Sink;
+use crate::audio::span::Span;
 use crate::io::{Parsed, malformed};
 
 /// A frame's samples overlap with the frame before, and pass through a filter that remembers the one before that.
 const OVERLAPPING_FRAMES: u64 = 2;
 
-pub(super) fn kind(span: Span) -> Parsed<Kind> {
+/// Is given a frame and its number, and says whether to go on.
+type OnFrame<'a> = &'a mut dyn FnMut(u64, &Header, &[u8]) -> Parsed<bool>;
+
+pub(in crate::audio) fn kind(span: Span) -> Parsed<Kind> {
     match Header::parse(&span.read_up_to(0, 4)?) {
         Some(header) => Ok(header.kind),
         None => malformed("its first MP3 frame is damaged, or has a free bit rate"),
@@ -24,7 +28,12 @@ pub(super) fn kind(span: Span) -> Parsed<Kind> {
 }
 
 /// Decodes what `out` wants, and returns the stream's length, unless damage further on hides it.
-pub(super) fn decode(path: &Path, span: Span, out: &mut Sink) -> Parsed<Option<u64>> {
+pub(in crate::audio) fn decode_part(
+    path: &Path,
+    span: Span,
+    layer3: &mut Layer3,
+    out: &mut Sink,
+) -> Parsed<Option<u64>> {
     let (span, kind) = (without_end_tags(span)?, kind(span)?);
     let Stream { parameters, declared, delay, .. } = packets::open(&Codec::Mp3, span)?;
     let frame_samples = kind.frame_samples();
@@ -49,14 +58,34 @@ pub(super) fn decode(path: &Path, span: Span, out: &mut Sink) -> Parsed<Option<u
     let reservoir_frames = kind.reservoir_bytes().div_ceil(points.least_main_data.max(1)) as u64;
     let warm_from = first.saturating_sub(OVERLAPPING_FRAMES + reservoir_frames);
     let (start, offset) = points.before(warm_from);
-    let (mut frames, mut decoder) =
-        (Frames::new(span, offset, kind), MpaDecoder::try_new(&parameters, &Default::default())?);
-    for number in start..end {
-        let Some((_, frame)) = frames.next_frame()? else { return malformed("it changed while it was being read") };
-        if number >= warm_from {
-            let position = (number * frame_samples) as i64 - delay as i64;
-            out.push_decoded(&decoder.decode_ref(&bare(frame))?, Some(position))?;
+    let position = |number: u64| (number * frame_samples) as i64 - delay as i64;
+    let each_frame = |work: OnFrame| {
+        let mut frames = Frames::new(span, offset, kind);
+        for number in start..end {
+            let Some((header, frame)) = frames.next_frame()? else {
+                return malformed("it changed while it was being read");
+            };
+            if number >= warm_from && !work(number, &header, frame)? {
+                return Ok(false);
+            }
         }
+        Ok(true)
+    };
+    layer3.start();
+    let is_ordinary = each_frame(&mut |number, header, frame| {
+        if number + OVERLAPPING_FRAMES < first {
+            layer3.pass(header, frame);
+            return Ok(true);
+        }
+        let Some((rate, channels)) = layer3.decode(frame) else { return Ok(false) };
+        out.push_channels(rate, channels, Some(position(number))).map(|()| true)
+    })?;
+    if !is_ordinary {
+        out.keep(0..0);
+        let mut decoder = MpaDecoder::try_new(&parameters, &Default::default())?;
+        each_frame(&mut |number, _, frame| {
+            out.push_decoded(&decoder.decode_ref(&bare(frame))?, Some(position(number))).map(|()| true)
+        })?;
     }
     Ok(samples)
 }

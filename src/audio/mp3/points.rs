@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
 
-use super::mp3_frames::{Frames, Kind};
-use super::span::Span;
+use super::frames::{Frames, Kind};
+use crate::audio::span::Span;
 use crate::io::{Parsed, Stamp};
 use crate::workers::lock;
 

@@ -1,8 +1,8 @@
 //! The frames of an MP3 stream, by their headers alone. Nothing is passed over: a frame's place in time is only the
 //! number of frames before it.
 
-use super::ahead::Ahead;
-use super::span::Span;
+use crate::audio::ahead::Ahead;
+use crate::audio::span::Span;
 use crate::io::Parsed;
 
 /// In kbit/s, by their codes from 1 on.
@@ -12,18 +12,26 @@ const VBRI_PLACE: usize = 36;
 
 /// What all the frames of a stream share.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Kind {
-    pub(super) rate: u32,
+pub(in crate::audio) struct Kind {
+    pub(in crate::audio) rate: u32,
     pub(super) mono: bool,
 }
 
 impl Kind {
-    fn is_mpeg1(self) -> bool {
+    pub(super) fn is_mpeg1(self) -> bool {
         self.rate >= 32_000
     }
 
+    pub(super) fn channels(self) -> usize {
+        if self.mono { 1 } else { 2 }
+    }
+
+    pub(super) fn granules(self) -> usize {
+        if self.is_mpeg1() { 2 } else { 1 }
+    }
+
     pub(super) fn frame_samples(self) -> u64 {
-        if self.is_mpeg1() { 1152 } else { 576 }
+        (self.granules() * super::GRANULE) as u64
     }
 
     /// How far back, in the main data of earlier frames, a frame's own may start.
@@ -31,7 +39,7 @@ impl Kind {
         if self.is_mpeg1() { 511 } else { 255 }
     }
 
-    fn side_info_bytes(self) -> usize {
+    pub(super) fn side_info_bytes(self) -> usize {
         match (self.is_mpeg1(), self.mono) {
             (true, false) => 32,
             (true, true) | (false, false) => 17,
@@ -43,8 +51,11 @@ impl Kind {
 pub(super) struct Header {
     pub(super) kind: Kind,
     /// With the checksum, if it has one.
-    header_bytes: usize,
-    frame_bytes: usize,
+    pub(super) header_bytes: usize,
+    pub(super) frame_bytes: usize,
+    /// The two ways in which joint stereo codes its channels.
+    pub(super) mid_side: bool,
+    pub(super) intensity: bool,
 }
 
 impl Header {
@@ -61,7 +72,9 @@ impl Header {
         let bit_rates = if kind.is_mpeg1() { &MPEG1_BIT_RATES } else { &MPEG2_BIT_RATES };
         let bytes_a_second = 125 * bit_rates.get(usize::from(rates >> 4).checked_sub(1)?)?;
         let frame_bytes = kind.frame_samples() as usize * bytes_a_second / rate as usize + usize::from(rates >> 1 & 1);
-        Some(Self { kind, header_bytes: if version & 1 == 0 { 6 } else { 4 }, frame_bytes })
+        let (header_bytes, joint) = (if version & 1 == 0 { 6 } else { 4 }, mode >> 6 == 1);
+        let (mid_side, intensity) = (joint && mode & 0x20 != 0, joint && mode & 0x10 != 0);
+        Some(Self { kind, header_bytes, frame_bytes, mid_side, intensity })
     }
 
     pub(super) fn main_data_bytes(&self) -> usize {

@@ -1,0 +1,28 @@
+//! MP3. Ordinary frames are decoded here, in a third of symphonia's time; it decodes the streams that have any other.
+//!
+//! What is decoded here, symphonia would decode too, so only it ever says that a frame is damaged.
+
+mod bits;
+mod frames;
+mod huffman;
+mod hybrid;
+mod layer3;
+mod part;
+mod points;
+mod product;
+mod side_info;
+mod spectrum;
+mod synthesis;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod whole;
+
+pub(super) use self::layer3::Layer3;
+pub(super) use self::part::{decode_part, kind};
+pub(super) use self::whole::decode;
+
+const SUBBANDS: usize = 32;
+/// Of a granule: each subband's frequency lines, and then its samples.
+const SLOTS: usize = 18;
+const GRANULE: usize = SUBBANDS * SLOTS;
