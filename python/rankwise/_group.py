@@ -70,8 +70,24 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+def process_group(group: Any) -> Any:
+    """torch's process group, given that or a `DeviceMesh` of one dimension; None for None."""
+    if not hasattr(group, "mesh_dim_names"):
+        return group
+    if group.ndim != 1:
+        names = group.mesh_dim_names
+        choices = " or ".join(f"mesh[{name!r}]" for name in names) if names else "mesh.get_group(0)"
+        raise InvalidArgumentError(
+            f"group: the mesh has {group.ndim} dimensions; give the one whose ranks get different rows, as {choices}"
+        )
+    if group.get_coordinate() is None:
+        raise InvalidArgumentError(f"rank {group.get_rank()} is not in the mesh that it was given")
+    return group.get_group(0) if hasattr(group, "get_group") else group.get_dim_groups(0)  # the latter in torch 2.1
+
+
 def place(group: Any = None) -> tuple[int, int]:
-    """The rank and the rank count, in one of torch's process groups or else in the job, with no communication."""
+    """The rank and the rank count, in a process group or a mesh, or else in the job, with no communication."""
+    group = process_group(group)
     if dist := torch_distributed():
         if dist.get_rank(group) < 0:
             raise InvalidArgumentError(f"rank {dist.get_rank()} is not in the group that it was given")
@@ -85,6 +101,7 @@ def place(group: Any = None) -> tuple[int, int]:
 def current(group: Any = None) -> _native.Group:
     """The first call with a transport connects the ranks, so all of them must make it."""
     global _connected
+    group = process_group(group)
     rank, size = place(group)
     if size == 1:
         return _native.Group(0, 1, "")
