@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
+pub use crate::cache::last_epoch::finish_last_epoch;
 pub use crate::comm::foreign::{Transfer, Wire, connect, default_deadline};
+pub use crate::comm::launch::Meeting;
 use crate::comm::{Group, Launch};
 pub use crate::error::send_warnings_to;
 use crate::error::{Error, Result};

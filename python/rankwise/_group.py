@@ -41,16 +41,14 @@ def torch_store(prefix: str) -> Any:
 
 def mpi_world() -> Any:
     """mpi4py's world, if it holds the ranks that a launcher started."""
-    launch = _native.launch()
-    if launch is None or launch[0] == "torchrun" or _inherited:
+    meeting = _native.meeting()
+    if meeting is None or not meeting.has_mpi or _inherited:
         return None
-    if launch[0] == "srun" and not ({"PMIX_RANK", "PMI_RANK"} & os.environ.keys()):
-        return None  # starting MPI there would abort
     try:
         world = importlib.import_module("mpi4py.MPI").COMM_WORLD
     except (ImportError, RuntimeError):  # the second where it finds no MPI library
         return None
-    if world.size != launch[2]:
+    if world.size != _launched()[1]:
         return None
     from rankwise._mpi_wire import abort_on_uncaught_exceptions
 
@@ -94,6 +92,10 @@ def place(group: Any = None) -> tuple[int, int]:
         return dist.get_rank(group), dist.get_world_size(group)
     if group is not None:
         raise InvalidArgumentError("a group was given, but torch.distributed is not initialised")
+    return _launched()
+
+
+def _launched() -> tuple[int, int]:
     launch = _native.launch()
     return launch[1:3] if launch else (0, 1)
 

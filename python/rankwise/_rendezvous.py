@@ -1,9 +1,10 @@
-"""Starts torch.distributed, and finds where the ranks meet."""
+"""Starts torch.distributed, where the core says that the ranks meet."""
 
+import logging
 import os
 import socket
-import subprocess
-import zlib
+import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -11,49 +12,131 @@ import torch
 import torch.distributed as dist
 
 from rankwise import _group, _native
-from rankwise.errors import NoGroupError
+from rankwise.errors import NoGroupError, StalledError
+
+logger = logging.getLogger("rankwise")
+
+SECONDS_TO_WARN = 30.0
+# A short deadline still leaves time for slow imports.
+LEAST_SECONDS = 120.0
+FOR_EVER = 20 * 86_400.0
+MOST_NAMED = 16
 
 
 def init(backend: str = "nccl") -> None:
-    """Starts torch.distributed under torchrun, mpirun or srun, and picks this rank's GPU. With no GPU it uses gloo."""
-    launch = _native.launch()
-    if launch is None or dist.is_initialized():
+    """Starts torch.distributed under any launcher, and picks this rank's GPU. With no GPU, gloo stands in for NCCL."""
+    has_gpu = _native.launch() is not None and not dist.is_initialized() and torch.cuda.is_available()
+    connect("gloo" if "nccl" in str(backend).lower() and not has_gpu else backend, picks_gpu=has_gpu)
+
+
+def connect(backend: str, *, picks_gpu: bool = False) -> None:
+    launch, meeting = _native.launch(), None if dist.is_initialized() else _native.meeting()
+    if launch is None or meeting is None:
         return
-    launcher, own_rank, size, local_rank = launch
-    if backend == "nccl" and torch.cuda.is_available():
+    rank, size = launch[1:3]
+    rendezvous = _Rendezvous(meeting, rank, size)
+    is_agents = launch[0] == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    store = rendezvous.open_store(serves=rank == 0 and not is_agents)
+    local_rank = rendezvous.wait_for_all(store)
+    if picks_gpu:
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
-    elif backend == "nccl":
-        backend = "gloo"
-    # torch's own collectives get the deadline too, but time enough for slow imports.
-    timeout = timedelta(seconds=max(_native.default_deadline() or 20 * 86_400, 120))
-    store = None if launcher == "torchrun" else _store(launcher, own_rank, size, timeout)
-    dist.init_process_group(backend, store=store, rank=own_rank, world_size=size, timeout=timeout)
+    # How the store of torchrun's agent is shared between restarts is left to torch.
+    own_store = None if is_agents else dist.PrefixStore("default_pg", store)
+    dist.init_process_group(backend, store=own_store, rank=rank, world_size=size, timeout=rendezvous.timeout)
     _group.current()
 
 
-def _store(launcher: str, rank: int, size: int, timeout: timedelta) -> Any:
-    host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
-    if not (host and port) and (world := _group.mpi_world()) is not None:
+class _Rendezvous:
+    """torch would wait in silence, so it is called only when all ranks have come."""
+
+    def __init__(self, meeting: _native.Meeting, rank: int, size: int) -> None:
+        self._meeting, self._rank, self._size = meeting, rank, size
+        self._deadline = _native.default_deadline() or FOR_EVER
+        self.timeout = timedelta(seconds=max(self._deadline, LEAST_SECONDS))
+        self._place = ""
+
+    def open_store(self, serves: bool) -> Any:
+        meeting = self._meeting
+        is_given = os.environ.get("MASTER_ADDR") and meeting.job is None
+        if not is_given and (world := _group.mpi_world()) is not None:
+            return self._announced_store(world)
+        if meeting.file is not None:
+            self._place = os.fspath(meeting.file)
+            return dist.FileStore(self._place, self._size)
+        if meeting.host is None:
+            remedy = "set MASTER_ADDR to rank 0's host" + ", or install mpi4py" * meeting.has_mpi
+            raise NoGroupError(f"nothing says where the ranks meet; {remedy}. The launcher is {meeting.launcher}")
+        store = self._tcp_store(meeting.host, meeting.port, serves)
+        return store if meeting.job is None else dist.PrefixStore(meeting.job, store)
+
+    def _announced_store(self, world: Any) -> Any:
+        """On any port that is free, which MPI then tells the others."""
         is_local = len(set(world.allgather(socket.gethostname()))) == 1
-        host = host or world.bcast("127.0.0.1" if is_local else socket.gethostname())
-        # Port 0 is any that is free.
-        own = dist.TCPStore(host, 0, size, True, timeout, wait_for_workers=False) if rank == 0 else None
-        chosen = world.bcast(own.port if own else None)
-        return own or dist.TCPStore(host, chosen, size, False, timeout)
-    is_local = str(size) in (os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"), os.environ.get("MPI_LOCALNRANKS"))
-    if not host and is_local and (folder := os.environ.get("PMIX_SERVER_TMPDIR")):
-        # mpirun makes that folder for this job, and removes it.
-        return dist.FileStore(os.path.join(folder, f"rankwise-{os.environ.get('PMIX_NAMESPACE', '')}"), size)
-    host = host or ("127.0.0.1" if is_local else _first_slurm_host())
-    if host is None:
-        raise NoGroupError(f"{launcher} started ranks on several hosts; install mpi4py, or set MASTER_ADDR")
-    job = " ".join(os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"))
-    # Below the ports that the system hands out by itself.
-    return dist.TCPStore(host, int(port or 20000 + zlib.crc32(job.encode()) % 12000), size, rank == 0, timeout)
+        host = os.environ.get("MASTER_ADDR") or world.bcast("127.0.0.1" if is_local else socket.gethostname())
+        own = self._tcp_store(host, 0, serves=True) if self._rank == 0 else None
+        port = world.bcast(own.port if own else None)
+        self._place = f"{host}:{port}"
+        return own or self._tcp_store(host, port, serves=False)
+
+    def _tcp_store(self, host: str, port: int, serves: bool) -> Any:
+        self._place = f"{host}:{port}"
+        if not serves:
+            self._wait(lambda: _is_listening(host, port), lambda: [0], lambda: True)
+        try:
+            return dist.TCPStore(host, port, None, serves, self.timeout, wait_for_workers=False, multi_tenant=port != 0)
+        except RuntimeError as error:
+            advice = "; if that port is taken, set MASTER_PORT to another" * serves
+            raise NoGroupError(f"rank {self._rank} cannot meet the others at {self._place}{advice}: {error}") from error
+
+    def wait_for_all(self, store: Any) -> int:
+        """Returns this rank's number among those on its host."""
+        store = dist.PrefixStore(f"rankwise/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/meeting", store)
+        host = socket.gethostname()
+        store.set(f"host/{self._rank}", host)
+        store.add(f"here/{self._rank}", 1)
+        store.add("count", 1)
+
+        def is_here(rank: int) -> bool:
+            return bool(store.add(f"here/{rank}", 0))
+
+        self._wait(
+            lambda: store.add("count", 0) >= self._size,
+            lambda: [rank for rank in range(self._size) if not is_here(rank)],
+            lambda: not any(map(is_here, range(self._rank))),  # one warning, not a thousand
+        )
+        if self._meeting.local_rank is not None:
+            return self._meeting.local_rank
+        return sum(store.get(f"host/{rank}").decode() == host for rank in range(self._rank))
+
+    def _wait(self, is_done: Callable[[], bool], absent: Callable[[], list[int]], warns: Callable[[], bool]) -> None:
+        start, next_warning = time.monotonic(), min(SECONDS_TO_WARN, self._deadline / 2)
+        while not is_done():
+            waited = time.monotonic() - start
+            if waited > self.timeout.total_seconds() and (ranks := absent()):
+                error = StalledError(self._report(ranks, waited))
+                error.ranks = ranks
+                raise error
+            if waited > next_warning:
+                next_warning *= 4
+                if warns() and (ranks := absent()):
+                    logger.warning("%s", self._report(ranks, waited))
+            time.sleep(min(0.002 + waited / 16, 0.5))
+
+    def _report(self, ranks: list[int], waited: float) -> str:
+        names = ", ".join(map(str, ranks[:MOST_NAMED])) + f" and {len(ranks) - MOST_NAMED} more" * (
+            len(ranks) > MOST_NAMED
+        )
+        port = "" if self._meeting.job is None else " If the ranks wait at different ports, set MASTER_PORT."
+        return (
+            f"rank {self._rank} of {self._size} has been waiting for rank{'s' * (len(ranks) > 1)} {names} at "
+            f"{self._place} for {waited:.0f} s. The launcher is {self._meeting.launcher}.{port} "
+            "If this process is meant to run alone, set RANKWISE_LAUNCHER=off."
+        )
 
 
-def _first_slurm_host() -> str | None:
-    nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_JOB_NODELIST")
-    if not nodes:
-        return None
-    return subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True).split()[0]
+def _is_listening(host: str, port: int) -> bool:
+    try:
+        with socket.create_connection((host, port), timeout=5):
+            return True
+    except OSError:  # a pod's name may not resolve until it has started
+        return False

@@ -4,9 +4,11 @@ mod blocks;
 mod cache;
 mod call;
 mod dlpack;
+mod exit;
 mod front;
 mod group;
 mod loader;
+mod meeting;
 mod sample;
 mod sampler;
 mod speech;
@@ -24,11 +26,15 @@ mod _native {
     #[pymodule_export]
     use crate::cache::{BatchLoader, BatchWriter, Embeddings, first_epoch};
     #[pymodule_export]
+    use crate::exit::finish_at_exit;
+    #[pymodule_export]
     use crate::front::{Cursor, Observer};
     #[pymodule_export]
     use crate::group::{Gradients, Group, default_deadline, launch, run_command};
     #[pymodule_export]
     use crate::loader::{Loader, check_settings, read_settings};
+    #[pymodule_export]
+    use crate::meeting::{Meeting, meeting};
     #[pymodule_export]
     use crate::sample::{GpuSampler, hash_trick, sample, vae_sample};
     #[pymodule_export]

@@ -197,6 +197,8 @@ pub(crate) fn take_apart(value: &Bound<PyAny>, depth: usize) -> PyResult<Value> 
     } else if value.get_type().is(&Torch::get(py)?.tensor_class) {
         from_torch(value)?.into()
     } else {
+        let is_tensor = value.is_instance(Torch::get(py)?.tensor_class.bind(py))?;
+        let value = if is_tensor { &py.import("rankwise._dtensor")?.call_method1("whole", (value,))? } else { value };
         let parts = objects(py)?.call_method1(pyo3::intern!(py, "describe"), (value,))?;
         if !parts.is_exact_instance_of::<PyTuple>() {
             return Ok(from_torch(&parts)?.into());

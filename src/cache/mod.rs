@@ -4,6 +4,7 @@ mod batch_file;
 mod column;
 mod embedding;
 mod epoch;
+pub(crate) mod last_epoch;
 mod loader;
 mod writer;
 

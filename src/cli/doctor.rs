@@ -7,13 +7,19 @@ use serde::{Deserialize, Serialize};
 use super::gpu::{GpuReport, examine_gpus};
 use super::report::{Report, table};
 use crate::comm::Group;
-use crate::error::Result;
+use crate::comm::launch::Detection;
+use crate::error::{Result, warn};
 use crate::simd::InstructionSet;
 
 #[derive(Serialize)]
 pub(super) struct Examination {
     version: &'static str,
     features: Vec<&'static str>,
+    launcher: Option<&'static str>,
+    /// Those that decided it, on rank 0, each as `NAME=value`.
+    launcher_variables: Vec<String>,
+    #[serde(skip)]
+    launcher_line: String,
     transport: &'static str,
     hosts: usize,
     ranks: Vec<Rank>,
@@ -26,6 +32,7 @@ pub(super) struct Examination {
 struct Rank {
     rank: usize,
     host: String,
+    local_rank: usize,
     /// The CPUs that it may run on.
     cores: usize,
     host_cores: usize,
@@ -35,10 +42,15 @@ struct Rank {
 }
 
 pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
-    let place = group.placement();
+    let (place, detection) = (group.placement(), Detection::here()?);
+    if group.transport_name() == "none" {
+        // The gather is about to fail, and this is why.
+        warn(format_args!("the launcher is {detection}"));
+    }
     let own = Rank {
         rank: group.rank(),
         host: place.host.clone(),
+        local_rank: place.local_rank,
         cores: place.cpus.len(),
         host_cores: place.host_cpus,
         threads: place.threads,
@@ -59,6 +71,9 @@ pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
     Ok(Examination {
         version: env!("CARGO_PKG_VERSION"),
         features: features.into_iter().filter_map(|(name, built)| built.then_some(name)).collect(),
+        launcher: detection.name,
+        launcher_line: format!("launcher: {detection}"),
+        launcher_variables: detection.variables,
         transport: group.transport_name(),
         hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
         ranks,
@@ -71,13 +86,15 @@ impl Report for Examination {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![
             format!("rankwise {}, features: {}", self.version, self.features.join(", ")),
+            self.launcher_line.clone(),
             format!("ranks: {}, hosts: {}, transport: {}", self.ranks.len(), self.hosts, self.transport),
             String::new(),
         ];
-        let row = |Rank { rank, host, cores, host_cores, threads, simd }: &Rank| {
-            vec![rank.to_string(), host.clone(), format!("{cores} of {host_cores}"), threads.to_string(), simd.clone()]
+        let row = |Rank { rank, host, local_rank, cores, host_cores, threads, simd }: &Rank| {
+            let cores = format!("{cores} of {host_cores}");
+            vec![rank.to_string(), host.clone(), local_rank.to_string(), cores, threads.to_string(), simd.clone()]
         };
-        lines.extend(table(&["rank", "host", "cores", "threads", "simd"], self.ranks.iter().map(row)));
+        lines.extend(table(&["rank", "host", "local rank", "cores", "threads", "simd"], self.ranks.iter().map(row)));
         lines.extend(self.advice.iter().map(|advice| format!("\n{advice}")));
         lines.extend(self.gpus.iter().flat_map(GpuReport::lines));
         lines

@@ -12,6 +12,7 @@ pub(crate) mod foreign;
 mod gpu;
 mod group;
 mod header;
+pub(crate) mod launch;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod placement;

@@ -1,62 +1,11 @@
-//! What a launcher told this process, and which cores it has.
+//! Where a rank runs, and which cores it has.
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+pub(crate) use super::launch::Launch;
+use super::launch::Pool;
+use crate::error::Result;
 use crate::host::host_name;
-
-/// This process's place, as its launcher's environment gives it.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Launch {
-    pub(crate) launcher: &'static str,
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
-    pub(crate) local_rank: usize,
-    pub(super) ranks_on_host: usize,
-}
-
-/// The launcher and its variables for rank, rank count, local rank and ranks on the host. The innermost launcher comes first:
-/// srun may start torchrun, and mpirun may run inside a Slurm job.
-const LAUNCHERS: [[&str; 5]; 4] = [
-    ["torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
-    [
-        "mpirun",
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "OMPI_COMM_WORLD_LOCAL_SIZE",
-    ],
-    ["mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
-    // Not SLURM_NTASKS, which a batch script's single process inherits too.
-    ["srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"],
-];
-
-impl Launch {
-    pub(crate) fn detect() -> Result<Option<Self>> {
-        Self::read(|name| std::env::var(name).ok())
-    }
-
-    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
-        let number = |name: &str| variable(name).and_then(|text| text.trim().parse::<usize>().ok());
-        // Clusters export RANK and WORLD_SIZE for a whole node, which must not hide an mpirun inside it.
-        let mut launchers = LAUNCHERS;
-        if variable("TORCHELASTIC_RUN_ID").is_none() && variable("LOCAL_RANK").is_none() {
-            launchers[..3].rotate_left(1);
-        }
-        for [launcher, rank_name, size_name, local_rank_name, local_size_name] in launchers {
-            let (Some(rank), Some(size)) = (number(rank_name), number(size_name)) else { continue };
-            if rank >= size {
-                return Err(Error::invalid(format!("{rank_name} is {rank}, but {size_name} is {size}")));
-            }
-            if size > 1 {
-                let (local_rank, ranks_on_host) =
-                    (number(local_rank_name), number(local_size_name).unwrap_or(1).max(1));
-                return Ok(Some(Self { launcher, rank, size, local_rank: local_rank.unwrap_or(0), ranks_on_host }));
-            }
-        }
-        Ok(None)
-    }
-}
 
 /// Where one rank runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +13,8 @@ pub(crate) struct Placement {
     pub(crate) host: String,
     /// Its number among the ranks on that host.
     pub(crate) local_rank: usize,
+    /// Nothing told that number, so it is 0.
+    pub(crate) is_local_rank_guessed: bool,
     /// The CPUs that it may run on.
     pub(crate) cpus: Vec<usize>,
     /// How many CPUs the host has.
@@ -77,24 +28,42 @@ pub(crate) struct Placement {
 impl Placement {
     /// This process, as its launcher describes it, if it has one.
     pub(super) fn launched() -> Result<Self> {
-        Ok(Launch::detect()?
-            .map_or_else(|| Self::here(0, 1), |launch| Self::here(launch.local_rank, launch.ranks_on_host)))
+        let Some(launch) = Launch::detect()? else { return Ok(Self::here(0, 1)) };
+        let pool = match launch.pool {
+            Pool::Unknown => None,
+            Pool::Parent => Some(parents_cpus().unwrap_or(0)),
+            Pool::Of(cpus) => Some(cpus),
+        };
+        let placement = Self::sharing(pool, launch.local_rank, launch.ranks_on_host);
+        Ok(Self { is_local_rank_guessed: !launch.is_local_rank_known, ..placement })
     }
 
     /// This process, as one of `ranks_on_host` of which nothing else is known.
     pub(super) fn here(local_rank: usize, ranks_on_host: usize) -> Self {
+        Self::sharing(None, local_rank, ranks_on_host)
+    }
+
+    /// `pool` is how many CPUs the host's ranks have between them.
+    fn sharing(pool: Option<usize>, local_rank: usize, ranks_on_host: usize) -> Self {
         let cpus = allowed_cpus();
         let host_cpus = listed_cpus("/sys/devices/system/cpu/online").unwrap_or(0).max(cpus.len());
-        let bound_apart = cpus.len() * ranks_on_host <= host_cpus;
-        let share = if bound_apart { cpus.len() } else { cpus.len() / ranks_on_host };
+        let share = share_of_cpus(cpus.len(), pool, host_cpus, ranks_on_host);
         let siblings =
             cpus.first().map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
         let one_core = cpus.len() <= siblings.and_then(|path| listed_cpus(&path)).unwrap_or(1);
-        let starved = one_core && 2 * cpus.len() * ranks_on_host <= host_cpus;
+        let starved = one_core && (2 * cpus.len()).saturating_mul(ranks_on_host) <= host_cpus;
         // `available_parallelism` also knows a container's quota, which the host's ranks share.
         let quota = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if quota < cpus.len() { share.min(quota / ranks_on_host) } else { share };
-        Self { host: host_name(), local_rank, cpus, host_cpus, threads: threads.max(1), starved }
+        Self {
+            host: host_name(),
+            local_rank,
+            is_local_rank_guessed: false,
+            cpus,
+            host_cpus,
+            threads: threads.max(1),
+            starved,
+        }
     }
 
     /// This process, knowing where every rank runs.
@@ -107,6 +76,14 @@ impl Placement {
         let share: f64 = own.cpus.iter().map(|cpu| 1.0 / users(cpu) as f64).sum();
         own.threads = own.threads.min(share.round() as usize).max(1);
         own
+    }
+
+    pub(crate) fn local_rank_advice(&self) -> Option<String> {
+        self.is_local_rank_guessed.then(|| {
+            "the launcher does not say which of its host's ranks this is, so it takes the first GPU and every core; \
+             set LOCAL_RANK and LOCAL_WORLD_SIZE"
+                .into()
+        })
     }
 
     pub(crate) fn binding_advice(&self) -> Option<String> {
@@ -126,6 +103,21 @@ pub(crate) fn own_cores() -> usize {
     *CORES.get_or_init(|| Placement::launched().map_or(1, |placement| placement.threads))
 }
 
+/// How many of its `own` CPUs one of so many `ranks` should keep busy.
+fn share_of_cpus(own: usize, pool: Option<usize>, host: usize, ranks: usize) -> usize {
+    match pool {
+        Some(pool) => own.min(pool.max(own) / ranks),
+        // There is room for each to be bound to CPUs of its own, so it probably is.
+        None if own.saturating_mul(ranks) <= host => own,
+        None => own / ranks,
+    }
+}
+
+fn parents_cpus() -> Option<usize> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", std::os::unix::process::parent_id())).ok()?;
+    count_cpus(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?)
+}
+
 fn allowed_cpus() -> Vec<usize> {
     #[cfg(target_os = "linux")]
     if let Ok(set) = rustix::thread::sched_getaffinity(None) {
@@ -134,38 +126,32 @@ fn allowed_cpus() -> Vec<usize> {
     (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
 }
 
-/// Counts the CPUs in a kernel list such as `0-3,8`.
 fn listed_cpus(path: &str) -> Option<usize> {
+    count_cpus(&std::fs::read_to_string(path).ok()?)
+}
+
+/// Counts the CPUs in a kernel list such as `0-3,8`.
+fn count_cpus(list: &str) -> Option<usize> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)? + 1)
     };
-    std::fs::read_to_string(path).ok()?.trim().split(',').map(count).sum()
+    list.trim().split(',').map(count).sum()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn launch(variables: &[(&str, &str)]) -> Result<Option<(&'static str, usize, usize)>> {
-        let found =
-            Launch::read(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()));
-        Ok(found?.map(|launch| (launch.launcher, launch.rank, launch.size)))
-    }
-
     #[test]
-    fn the_innermost_launcher_decides() {
-        let srun = [("SLURM_PROCID", "1"), ("SLURM_STEP_NUM_TASKS", "2")];
-        assert_eq!(launch(&srun).unwrap(), Some(("srun", 1, 2)));
-        assert_eq!(
-            launch(&[srun[0], srun[1], ("RANK", "9"), ("WORLD_SIZE", "16")]).unwrap(),
-            Some(("torchrun", 9, 16))
-        );
-        assert_eq!(launch(&[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "8")]).unwrap(), None);
-        let inside_pod =
-            [("RANK", "1"), ("WORLD_SIZE", "4"), ("OMPI_COMM_WORLD_RANK", "2"), ("OMPI_COMM_WORLD_SIZE", "3")];
-        assert_eq!(launch(&inside_pod).unwrap(), Some(("mpirun", 2, 3)));
-        assert!(launch(&[("RANK", "2"), ("WORLD_SIZE", "2")]).is_err());
+    fn four_ranks_share_what_their_launcher_has() {
+        let share = |own, pool| share_of_cpus(own, pool, 128, 4);
+        assert_eq!(share(32, Some(32)), 8, "srun -c32 torchrun");
+        assert_eq!(share(8, Some(32)), 8, "each is bound to CPUs of its own");
+        assert_eq!(share(64, Some(128)), 32, "two are bound to each socket");
+        assert_eq!(share(32, Some(0)), 8, "the launcher cannot be seen");
+        assert_eq!([share(32, None), share(128, None)], [32, 32], "mpirun, with and without binding");
+        assert!(parents_cpus().is_some() || cfg!(not(target_os = "linux")));
     }
 
     #[test]

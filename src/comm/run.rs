@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::exchange::{Exchange, OWN_CODE};
 use super::group::Group;
 use super::transport::Patience;
-use crate::error::{Error, Result, print_line};
+use crate::error::{Error, Result, print_line, warn};
 use crate::workers::catch;
 
 /// How long a rank that failed waits for the others to fail too, which makes for one message and an orderly exit.
@@ -40,6 +40,7 @@ pub fn run(job: impl FnOnce(&Group) -> anyhow::Result<()>) -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
+    group.placement().local_rank_advice().into_iter().for_each(warn);
     let succeeded = run_on(&group, job);
     // A clone of the group may outlive this call, and must not touch MPI once that is finalised.
     drop(group.close("`rankwise::run` has returned".into()));

@@ -34,7 +34,32 @@ fn inspect_counts_rows_by_manifest_and_reason() {
 fn doctor_lists_the_ranks_once() {
     let report = Outcome::of(&mut rankwise_on(3, temporary().path(), "doctor --json")).succeeded().json();
     assert_eq!((report["ranks"][2]["rank"].as_u64(), report["transport"].as_str()), (Some(2), Some("mpi")));
-    assert_eq!(report["hosts"], 1);
+    assert_eq!([&report["hosts"], &report["ranks"][2]["local_rank"]], [1, 2]);
+    assert_contains(&report["launcher_variables"].to_string(), &["RANK=0", "SIZE=3"]);
+}
+
+#[test]
+fn doctor_names_the_launcher_and_its_variables() {
+    let folder = temporary();
+    let doctor = |variables: &str| {
+        let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+        Outcome::of(rankwise_on(1, folder.path(), "doctor").envs(pairs))
+    };
+    let shell = doctor("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=9").succeeded().stdout;
+    assert_contains(&shell, &["launcher: srun, alone (SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=9)"]);
+    doctor("RANK=1 WORLD_SIZE=2").failed(&["the launcher is env (RANK=1 WORLD_SIZE=2)", "set LOCAL_RANK"]);
+    let off = doctor("RANK=1 WORLD_SIZE=2 RANKWISE_LAUNCHER=off").succeeded().stdout;
+    assert_contains(&off, &["launcher: none (RANKWISE_LAUNCHER=off)", "ranks: 1,"]);
+}
+
+#[test]
+#[cfg(feature = "mpi")]
+fn copies_of_mpiruns_variables_leave_it_in_charge() {
+    let folder = temporary();
+    let script = "export RANK=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} WORLD_SIZE=2; LOCAL_RANK=$RANK exec $0 doctor --json";
+    let mut command = crate::support::launch(2, folder.path(), "sh");
+    let report = Outcome::of(command.args(["-c", script, env!("CARGO_BIN_EXE_rankwise")])).succeeded().json();
+    assert_eq!(report["transport"], "mpi");
 }
 
 #[test]
