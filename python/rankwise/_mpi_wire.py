@@ -1,6 +1,8 @@
 """The core's bytes over mpi4py. MPI cannot take a call back, so a failure ends the job."""
 
+import contextlib
 import functools
+import io
 import os
 import sys
 import threading
@@ -20,7 +22,12 @@ TYPES = {"float32": MPI.FLOAT, "float64": MPI.DOUBLE, "int32": MPI.INT32_T, "int
 
 
 def abort(world: Any, message: str) -> NoReturn:
-    print(message, end="", file=sys.stderr, flush=True)
+    stream = sys.stderr
+    if isinstance(stream, io.StringIO) and sys.__stderr__ is not None:
+        # torch's excepthook collects the traceback there, to print it after ours has returned.
+        stream, message = sys.__stderr__, stream.getvalue() + message
+    with contextlib.suppress(OSError, ValueError):  # a closed stream must not keep the job alive
+        print(message, end="", file=stream, flush=True)
     # Aborting asks the launcher, and waits for ever if the link to it is what failed.
     threading.Timer(SECONDS_TO_ABORT, os._exit, [1]).start()
     world.Abort(1)
@@ -34,10 +41,12 @@ def _hook() -> list[Any]:
     earlier, process = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        earlier(kind, error, traceback)
-        if os.getpid() == process:
+        try:
+            earlier(kind, error, traceback)
             sys.stdout.flush()
-            abort(worlds[0], f"rankwise: rank {worlds[0].rank} failed, and ends the job\n")
+        finally:
+            if os.getpid() == process:
+                abort(worlds[0], f"rankwise: rank {worlds[0].rank} failed, and ends the job\n")
 
     sys.excepthook = hook
     return worlds
