@@ -2,13 +2,15 @@
 
 import ctypes
 import functools
+import itertools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from rankwise import _native
+from rankwise import _dtensor, _native
 from rankwise.errors import InvalidArgumentError
 
 Integers = int | Sequence[int] | torch.Tensor
@@ -46,21 +48,38 @@ def _gpu(tensor: torch.Tensor) -> tuple[_native.GpuSampler, int] | None:
     return _kernels(tensor.device.index), torch.cuda.current_stream(tensor.device).cuda_stream
 
 
-def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: int) -> Any:
+def _check_order(given: Sequence[int], rows: torch.Size) -> None:
+    """Flattening keeps values with their rows only if one shape is the other with some dimensions joined."""
+    own, wanted = (set(itertools.accumulate(shape, operator.mul, initial=1)) for shape in (given, rows))
+    if not (own <= wanted or wanted <= own):
+        raise InvalidArgumentError(f"a value for each row: expected the shape {list(rows)}, found {list(given)}")
+
+
+def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: torch.Size, shared: bool = True) -> Any:
     if isinstance(values, int | float):
         return values
-    if not isinstance(values, torch.Tensor) and not hasattr(values, "__len__"):
+    if not isinstance(values, torch.Tensor) and getattr(values, "ndim", None) == 0:
         return values.item()  # one of numpy's numbers
     if dtype == torch.int64 and not isinstance(values, torch.Tensor):
-        values = [(int(value) + 2**63) % 2**64 - 2**63 for value in values]
-    tensor = torch.as_tensor(values, dtype=dtype, device=input.device if input.is_cuda else "cpu").detach().reshape(-1)
+        values = [_signed(value) for value in values]
+    tensor = torch.as_tensor(values, dtype=dtype, device=input.device if input.is_cuda else "cpu").detach()
+    if tensor.dim() > 1:
+        _check_order(tensor.shape, rows)
+    tensor = tensor.reshape(-1)
     # One value in a tensor serves all rows, and is never read back from a GPU.
-    return (tensor.expand(rows) if len(tensor) == 1 else tensor).contiguous()
+    return (tensor.expand(rows.numel()) if shared and len(tensor) == 1 else tensor).contiguous()
+
+
+def _signed(values: Any) -> Any:
+    """The same 64 bits, as torch holds them."""
+    if getattr(values, "ndim", isinstance(values, list | tuple | range)):
+        return [_signed(value) for value in values]
+    return (int(values) + 2**63) % 2**64 - 2**63
 
 
 def _randomness(
     input: torch.Tensor,
-    rows: int,
+    rows: torch.Size,
     generator: torch.Generator | None,
     seed: int | None,
     step: Integers,
@@ -77,8 +96,8 @@ def _randomness(
         seed = generator.initial_seed() + 0x9E3779B97F4A7C15 * (offset + 1)
     elif seed is None:
         seed = _seeds.draw(generator)
-    ids = _per_row(row_ids, torch.int64, input, 1)
-    return seed % 2**64, _per_row(step, torch.int64, input, rows), ids
+    ids = _per_row(row_ids, torch.int64, input, rows, shared=False)
+    return operator.index(seed) % 2**64, _per_row(step, torch.int64, input, rows), ids
 
 
 def draw(
@@ -92,11 +111,13 @@ def draw(
     temperature, k, p, draws, replacement = rule
     if draws < 1:
         raise InvalidArgumentError(f"the number of draws: expected at least 1, found {draws}")
+    if type(input) is not torch.Tensor:
+        input = _dtensor.whole(input)
     if input.dtype == torch.float64:
         # Weights have any scale, which float32 may not hold.
         scale = input.amax(-1, keepdim=True).clamp(min=1e-300) if temperature is None else 1
         input = (input / scale).float()
-    rows = input.shape[:-1].numel()
+    rows = input.shape[:-1]
     heat = None if temperature is None else _per_row(temperature, torch.float32, input, rows)
     settings = (
         heat,
@@ -142,7 +163,7 @@ def latents(
     dtype = torch.promote_types(mean.dtype, scale.dtype)
     mean, scale = torch.broadcast_tensors(mean.to(dtype), scale.to(mean.device, dtype))
     inputs = [tensor.detach().to(dtype if dtype in _FLOATS else torch.float32).contiguous() for tensor in (mean, scale)]
-    randomness = _randomness(mean, mean.shape[:1].numel(), generator, seed, step, row_ids)
+    randomness = _randomness(mean, mean.shape[:1], generator, seed, step, row_ids)
     if gpu := _gpu(mean):
         drawn = torch.empty_like(inputs[0]), torch.empty_like(inputs[0], dtype=torch.float32)
         gpu[0].vae_sample([*inputs, *drawn], randomness, gpu[1])

@@ -10,7 +10,8 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,13 +20,14 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from rankwise import _native, _sampling, distrib, serialization
+from rankwise import _dtensor, _native, _sampling, distrib, serialization
 from rankwise._sampling import ALL_TOKENS, Floats, Integers
 from rankwise.errors import InvalidArgumentError
 
 __all__ = [
     "DummyPoolExecutor",
     "collate",
+    "construct_frame_chords",
     "copy_state",
     "dict_from_config",
     "get_dataset_from_loader",
@@ -56,7 +58,8 @@ def model_hash(model: torch.nn.Module) -> str:
     """The SHA-1 of the parameters' bytes, in their order."""
     digest = hashlib.sha1()
     for parameter in model.parameters():
-        digest.update(parameter.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        values = _dtensor.whole(parameter).detach().cpu().contiguous()
+        digest.update(values.view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -76,7 +79,7 @@ def random_subset(dataset: Any, max_samples: int, seed: int = 42) -> Any:
         raise InvalidArgumentError(f"max_samples: expected at least 0, found {max_samples}")
     if len(dataset) <= max_samples:
         return dataset
-    order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(seed), device="cpu")
+    order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(operator.index(seed)), device="cpu")
     return Subset(dataset, order[:max_samples].tolist())
 
 
@@ -229,7 +232,7 @@ def with_rank_rng(base_seed: int = 1234) -> Callable[[Callable[_P, _T]], Callabl
     def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
         @functools.wraps(function)
         def seeded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-            with _seeded(base_seed ^ distrib.rank()):
+            with _seeded(operator.index(base_seed) ^ distrib.rank()):
                 return function(*args, **kwargs)
 
         return seeded
@@ -292,6 +295,26 @@ def is_jsonable(x: Any) -> bool:
     except (TypeError, ValueError, OverflowError, RecursionError):
         return False
     return True
+
+
+def construct_frame_chords(
+    min_timestamp: int,
+    chord_changes: Sequence[tuple[float, str | None]],
+    mapping_dict: Mapping[str, _T],
+    prev_chord: str | None,
+    frame_rate: float,
+    segment_duration: float,
+) -> list[_T]:
+    """The id of the chord that sounds at each frame, counting from the frame `min_timestamp`.
+
+    `chord_changes` holds (seconds, chord) in order of time, and `prev_chord` sounds before them. No chord is `N`.
+    """
+    chords, passed, ids = [prev_chord, *(chord for _, chord in chord_changes)], 0, []
+    for frame in range(min_timestamp, int(min_timestamp + segment_duration * frame_rate)):
+        while passed < len(chord_changes) and chord_changes[passed][0] <= frame / frame_rate:
+            passed += 1
+        ids.append(mapping_dict[chords[passed] or "N"])
+    return ids
 
 
 def load_clap_state_dict(clap_model: Any, path: str | Path) -> None:

@@ -3,6 +3,7 @@
 import collections
 import types
 
+import numpy as np
 import omegaconf
 import pytest
 import torch
@@ -129,3 +130,27 @@ def test_a_vae_sample_has_the_formulas_gradients(device, dtype):
     torch.testing.assert_close(ours, formula, rtol=1e-3, atol=1e-3)
     if dtype == torch.float32:
         assert torch.equal(latents.cpu(), utils.vae_sample(mean.cpu(), scale.cpu(), seed=1))
+
+
+def test_numpys_integers_are_integers():
+    probs, three = torch.rand(2, 3, 50), np.int64(3)
+    for draw in (
+        lambda n: utils.sample_top_k(probs, n, seed=n, step=n, row_ids=n),
+        lambda n: utils.multinomial(probs, n, seed=-n),
+        lambda n: utils.vae_sample(probs, probs, seed=n),
+        lambda n: torch.tensor(utils.random_subset(range(9), n, n).indices),
+        lambda n: utils.with_rank_rng(n)(torch.rand)(2),
+        lambda n: torch.tensor(utils.hash_trick("word", n)),
+    ):
+        assert torch.equal(draw(three), draw(3)) and torch.equal(draw(np.array(3)), draw(3))
+
+
+@pytest.mark.parametrize("name", ["temperature", "top_k", "top_p", "step", "row_ids"])
+def test_values_for_each_row_keep_the_rows_order(name):
+    logits, values = torch.randn(2, 3, 50), torch.arange(1, 7).reshape(2, 3)
+    values = values / 6 if name in ("temperature", "top_p") else values
+    expected = utils.sample_logits(logits, seed=0, **{name: values.flatten()})
+    for given in values, values[..., None], values.numpy(), values.tolist():
+        assert torch.equal(utils.sample_logits(logits, seed=0, **{name: given}), expected)
+    with pytest.raises(errors.InvalidArgumentError, match=r"expected the shape \[2, 3\], found \[3, 2\]"):
+        utils.sample_logits(logits, seed=0, **{name: values.T})
