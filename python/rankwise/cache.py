@@ -4,13 +4,13 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rankwise import _group, _native, _rebuild
+from rankwise import _dtensor, _group, _native, _rebuild
 from rankwise.errors import FileAccessError, InvalidArgumentError
 
 __all__ = ["CachedBatch", "CachedBatchLoader", "CachedBatchWriter", "EmbeddingCache", "get_full_embed"]
@@ -89,12 +89,29 @@ class EmbeddingCache:
         return whole
 
 
+def _column(part: Any) -> Any:
+    """A fault is raised when the core reads the column, so that all ranks hear of it."""
+
+    def entries() -> Iterator[Any]:
+        if not isinstance(part, torch.Tensor):
+            raise InvalidArgumentError(
+                f"save takes a tensor or a sequence with an entry for each item, and found a {type(part).__name__}; "
+                "give each of its values as an argument, or a list with one of these for each item"
+            )
+        yield from _dtensor.whole(part)
+
+    return (
+        entries() if isinstance(part, Mapping | set | frozenset | str | bytes) or hasattr(part, "placements") else part
+    )
+
+
 class CachedBatchWriter:
     """Writes each step's items, from all ranks, into one file. Every rank calls each method."""
 
     def __init__(self, cache_folder: str | Path) -> None:
         self.cache_folder = cache_folder
         self._core: _native.BatchWriter | None = None
+        self._epoch = self._steps = 0
 
     def _writer(self) -> _native.BatchWriter:
         # Not before it is used, since the ranks may connect after it is made.
@@ -104,14 +121,24 @@ class CachedBatchWriter:
     def start_epoch(self, epoch: int) -> None:
         """Finishes the epoch in progress. The new one's old files stay until its first `save`."""
         self._writer().start_epoch(epoch)
+        self._count(0)
+        self._epoch = epoch
+
+    def _count(self, steps: int) -> None:
+        """AudioCraft's solver never calls `finish`, so a process that succeeds does it as it exits."""
+        self._steps = steps
+        if _group.place()[0] == 0:
+            _native.finish_at_exit(os.path.abspath(self.cache_folder), self._epoch, steps)
 
     def save(self, *content: Any) -> None:
         """Writes one step. Each argument is a tensor or a sequence, with an entry for each of this rank's items."""
-        self._writer().save(content)
+        self._writer().save([_column(part) for part in content])
+        self._count(self._steps + 1)
 
     def finish(self) -> None:
         """Puts the epoch on disk and marks it finished, so that a lost file is noticed."""
         self._writer().finish()
+        self._count(0)
 
 
 class CachedBatch(list[Any]):
