@@ -4,8 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 from rankwise._native import __version__
+from rankwise._patch import patch_audiocraft
 
-__all__ = ["BatchSampler", "Loader", "__version__"]
+__all__ = ["BatchSampler", "Loader", "__version__", "patch_audiocraft"]
 
 if TYPE_CHECKING:
     from rankwise._loader import Loader
