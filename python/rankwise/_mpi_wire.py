@@ -25,7 +25,7 @@ def abort(world: Any, message: str) -> NoReturn:
     stream = sys.stderr
     if isinstance(stream, io.StringIO) and sys.__stderr__ is not None:
         # torch's excepthook collects the traceback there, to print it after ours has returned.
-        stream, message = sys.__stderr__, stream.getvalue() + message
+        message, stream = stream.getvalue() + message, sys.__stderr__
     with contextlib.suppress(OSError, ValueError):  # a closed stream must not keep the job alive
         print(message, end="", file=stream, flush=True)
     # Aborting asks the launcher, and waits for ever if the link to it is what failed.

@@ -37,12 +37,12 @@ def connect(backend: str, *, picks_gpu: bool = False) -> None:
     rendezvous = _Rendezvous(meeting, rank, size)
     is_agents = launch[0] == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     store = rendezvous.open_store(serves=rank == 0 and not is_agents)
-    local_rank = rendezvous.wait_for_all(store)
+    # The store of torchrun's agent outlives a restart, and holds the addresses of the ranks that failed.
+    store = dist.PrefixStore(f"attempt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}", store)
+    local_rank = rendezvous.wait_for_all(dist.PrefixStore("meeting", store))
     if picks_gpu:
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
-    # How the store of torchrun's agent is shared between restarts is left to torch.
-    own_store = None if is_agents else dist.PrefixStore("default_pg", store)
-    dist.init_process_group(backend, store=own_store, rank=rank, world_size=size, timeout=rendezvous.timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=rendezvous.timeout)
     _group.current()
 
 
@@ -90,7 +90,6 @@ class _Rendezvous:
 
     def wait_for_all(self, store: Any) -> int:
         """Returns this rank's number among those on its host."""
-        store = dist.PrefixStore(f"rankwise/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/meeting", store)
         host = socket.gethostname()
         store.set(f"host/{self._rank}", host)
         store.add(f"here/{self._rank}", 1)

@@ -61,6 +61,19 @@ def start_under_each():
     fork([0, 1], unknown, start, "gloo", [0, 0], "ab")
 
 
+def start_late(rank, late):
+    time.sleep(0.3 * (rank == late))
+    start(rank, "gloo", None)
+
+
+def restart_on_one_store():
+    """As under torchrun, whose agent keeps its store. A rank that comes first must not find the other's old address."""
+    store = torch.distributed.TCPStore("127.0.0.1", 0, None, True, wait_for_workers=False)
+    agent = f" TORCHELASTIC_RUN_ID=none TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT={store.port}"
+    for attempt in range(3):
+        fork([0, 1], f"{ENV}{agent} TORCHELASTIC_RESTART_COUNT={attempt}", start_late, attempt % 2)
+
+
 def wait_in_vain(rank):
     warnings = []
     logging.getLogger("rankwise").addFilter(lambda record: warnings.append(record.getMessage()))
@@ -94,6 +107,7 @@ def start_or_say_why():
     fork([0], "RANK=0 WORLD_SIZE=2 MASTER_PORT={port}", find_no_place)
     fork([1], SRUN + " RANKWISE_LAUNCHER=off", stay_alone)
     fork([1], SRUN + " TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1", stay_alone)
+    restart_on_one_store()
 
 
 def test_init_starts_or_says_why_not():
