@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::exchange::{Exchange, decode, encode};
+use super::exchange::{Exchange, decode, encode, zeroed};
 use super::group::Group;
 use super::header::CARGO;
 use super::reduce::{Number, Reduce, fold};
@@ -69,19 +70,25 @@ impl Group {
 
     /// Gives `root` every rank's `bytes`, of any size, in rank order. The other ranks get `None`.
     pub fn gather_bytes(&self, bytes: &[u8], root: usize) -> Result<Option<Vec<Vec<u8>>>> {
-        let operation = format!("gather_bytes to rank {root}");
-        let mut exchange = self.enter(&operation, self.check_root(root).map(|()| bytes.len()))?;
-        if self.rank() != root {
-            return exchange.send(bytes, root).map(|()| None);
-        }
-        let part = |rank| {
-            if rank == root {
-                return Ok(bytes.to_vec());
-            }
-            let mut part = vec![0; exchange.len(rank)];
-            exchange.receive(&mut part, rank).map(|()| part)
+        self.gather_bytes_as("gather_bytes", Ok(bytes), root)
+    }
+
+    pub(crate) fn gather_bytes_as(
+        &self,
+        operation: &str,
+        own: Result<&[u8]>,
+        root: usize,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
+        let operation = format!("{operation} to rank {root}");
+        let (mut exchange, own) = self.enter_with(&operation, self.check_root(root).and(own), |own| own.len())?;
+        let room = (self.rank() == root).then(|| exchange.room_for_all(own)).transpose();
+        let Some(mut parts) = exchange.agree_on_room(exchange.total_len(), room)? else {
+            return exchange.send(own, root).map(|()| None);
         };
-        (0..self.size()).map(part).collect::<Result<_>>().map(Some)
+        for (rank, part) in parts.iter_mut().enumerate().filter(|&(rank, _)| rank != root) {
+            exchange.receive(part, rank)?;
+        }
+        Ok(Some(parts))
     }
 
     /// Gives every rank all ranks' values, in rank order.
@@ -91,7 +98,12 @@ impl Group {
 
     /// Gives every rank all ranks' bytes, of any size, in rank order.
     pub fn all_gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.enter("all_gather_bytes", Ok(bytes.len()))?.all_gather(bytes)
+        self.all_gather_bytes_as("all_gather_bytes", Ok(bytes))
+    }
+
+    pub(crate) fn all_gather_bytes_as(&self, operation: &str, own: Result<&[u8]>) -> Result<Vec<Vec<u8>>> {
+        let (mut exchange, own) = self.enter_with(operation, own, |own| own.len())?;
+        exchange.all_gather(own)
     }
 
     /// [`all_gather`](Self::all_gather) and [`agree`](Self::agree) in one.
@@ -103,6 +115,30 @@ impl Group {
         let (mut exchange, own) = self.enter_with(operation, value.and_then(encode), Vec::len)?;
         // All ranks decode the same bytes, so all fail or none does.
         exchange.all_gather(&own)?.iter().map(|bytes| decode(bytes)).collect()
+    }
+
+    /// Enters `operation`, and gives all ranks' notes. They travel in the headers, so that is one exchange.
+    pub(crate) fn compare_notes<'a, T: Pod>(
+        &'a self,
+        operation: &'a str,
+        own: Result<T>,
+    ) -> Result<(Exchange<'a>, Vec<T>)> {
+        const { assert!(size_of::<T>() <= CARGO) };
+        let mut exchange = Exchange::new(self, operation);
+        if let Ok(note) = &own {
+            exchange.cargo[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(note));
+        }
+        exchange.announce(own.as_ref().map(|_| 0))?;
+        if self.size() > 1 {
+            exchange.check(own.as_ref().err())?;
+        }
+        let notes = exchange.cargoes().map(|cargo| bytemuck::pod_read_unaligned(&cargo[..size_of::<T>()])).collect();
+        own.map(|_| (exchange, notes))
+    }
+
+    /// Goes on with an `operation` that all ranks have entered, for transfers that they have agreed on.
+    pub(crate) fn resume<'a>(&'a self, operation: &'a str) -> Exchange<'a> {
+        Exchange::new(self, operation)
     }
 
     /// Fails on every rank unless all have the same `value`.
@@ -142,16 +178,19 @@ impl Group {
         let operation = format!("{operation} to rank {root}");
         let (mut exchange, own) =
             self.enter_with(&operation, self.check_root(root).and(own), |own| own.as_ref().len())?;
-        let mut taken = Ok(());
+        let others = (0..self.size()).filter(|&rank| rank != root);
+        let longest = others.map(|rank| exchange.len(rank)).fold(0, usize::max);
+        let room = Buffer::for_overwrite(if self.rank() == root { longest } else { 0 });
+        let (mut room, mut taken) = (exchange.agree_on_room(longest, room)?, Ok(()));
         if self.rank() == root {
             // The senders are waiting, so everything is received even after a failure.
             for rank in 0..self.size() {
                 if rank == root {
                     taken = taken.and_then(|()| take(own.as_ref()));
                 } else {
-                    let mut part = Buffer::for_overwrite(exchange.len(rank))?;
-                    exchange.receive(&mut part, rank)?;
-                    taken = taken.and_then(|()| take(&part));
+                    let part = &mut room[..exchange.len(rank)];
+                    exchange.receive(part, rank)?;
+                    taken = taken.and_then(|()| take(part));
                 }
             }
         } else {
@@ -179,8 +218,9 @@ impl Group {
 
     pub(crate) fn broadcast_as(&self, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
         let operation = format!("{operation} from rank {root}");
-        let (mut exchange, mut bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
-        bytes.resize(exchange.len(root), 0);
+        let (mut exchange, bytes) = self.enter_with(&operation, self.check_root(root).and(own), Vec::len)?;
+        let len = exchange.len(root);
+        let mut bytes = exchange.agree_on_room(len, if self.rank() == root { Ok(bytes) } else { zeroed(len) })?;
         exchange.broadcast(&mut bytes, root).map(|()| bytes)
     }
 

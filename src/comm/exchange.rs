@@ -9,12 +9,15 @@ use serde::de::DeserializeOwned;
 use super::group::{Group, Link, State};
 use super::header::{CARGO, Header};
 use super::reduce::{Number, Reduce};
-use super::transport::{Patience, Transport, Watch};
+use super::transport::{Part, Patience, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::workers::lock;
 
 /// The "operation" of a rank that failed outside any collective.
 pub(super) const OWN_CODE: &str = "its own code";
+
+/// A process that cannot allocate this much is about to be aborted anyway.
+const LEAST_ROOM_IN_DOUBT: usize = 4 << 20;
 
 /// One collective in progress. It holds the group's lock, so another thread's collective cannot cut in.
 pub(crate) struct Exchange<'a> {
@@ -31,21 +34,21 @@ pub(crate) struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     pub(super) fn new(group: &'a Group, operation: &'a str) -> Self {
         let state = lock(&group.state);
-        let (patience, message_limit) = (Patience::Deadline(state.deadline), state.message_limit);
+        let (patience, message_limit) = (Patience::Deadline(state.deadline), state.agreed_limit);
         Self { group, state, operation, patience, headers: Vec::new(), message_limit, cargo: [0; CARGO] }
     }
 
     /// Exchanges headers. `own` is this rank's payload size or its failure.
     pub(super) fn announce(&mut self, own: Result<usize, &Error>) -> Result<()> {
         let len = own.unwrap_or_else(|error| encode_error(error).len());
-        let header = Header::new(self.operation, own.is_err(), len, self.message_limit, self.cargo);
+        let header = Header::new(self.operation, own.is_err(), len, self.state.message_limit, self.cargo);
         let mut headers = vec![Header::zeroed(); self.group.size()];
         headers[0] = header;
         self.call(false, |link, watch| {
             link.all_gather(bytemuck::bytes_of(&header), bytemuck::cast_slice_mut(&mut headers), watch)
         })?;
         self.message_limit = headers.iter().map(|header| header.message_limit as usize).fold(usize::MAX, usize::min);
-        self.headers = headers;
+        (self.headers, self.state.agreed_limit) = (headers, self.message_limit);
         Ok(())
     }
 
@@ -69,6 +72,35 @@ impl<'a> Exchange<'a> {
             }),
             None => Ok(()),
         }
+    }
+
+    /// The room that this rank has `made` for a transfer, unless any rank could not make its own.
+    ///
+    /// `most_bytes` is the most that a rank needs, and is the same on all.
+    pub(super) fn agree_on_room<T>(&mut self, most_bytes: usize, made: Result<T>) -> Result<T> {
+        if most_bytes >= LEAST_ROOM_IN_DOUBT && self.group.size() > 1 {
+            self.announce(made.as_ref().map(|_| self.len(self.group.rank())))?;
+            self.check(made.as_ref().err())?;
+        }
+        made.inspect_err(|error| self.abandon(error.to_string()))
+    }
+
+    /// Room for every rank's payload, with `own` in its place.
+    pub(super) fn room_for_all(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut parts = (0..self.group.size()).map(|rank| zeroed(self.len(rank))).collect::<Result<Vec<_>>>()?;
+        parts[self.group.rank()].copy_from_slice(own);
+        Ok(parts)
+    }
+
+    pub(super) fn total_len(&self) -> usize {
+        self.headers.iter().fold(0, |total, header| total.saturating_add(header.len as usize))
+    }
+
+    /// The state of a group of this rank's `part`.
+    pub(super) fn split(&mut self, part: Part) -> Result<State> {
+        let mut link = Link::Solo;
+        self.call(false, |transport, watch| transport.split(part, watch).map(|made| link = Link::Open(made)))?;
+        Ok(self.state.over(link))
     }
 
     /// What each rank entered.
@@ -148,19 +180,27 @@ impl<'a> Exchange<'a> {
     pub(super) fn all_gather(&mut self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
         let size = self.group.size();
         let longest = (0..size).map(|rank| self.len(rank)).fold(1, usize::max);
-        if size > 1 && longest.saturating_mul(size) <= self.message_limit {
-            // Small parts go in one message, padded to the longest.
-            let (mut padded, mut all) = (own.to_vec(), vec![0; longest * size]);
-            padded.resize(longest, 0);
-            self.transfer(|link, watch| link.all_gather(&padded, &mut all, watch))?;
-            return Ok(all.chunks(longest).enumerate().map(|(rank, part)| part[..self.len(rank)].to_vec()).collect());
+        // Small parts go in one message, padded to the longest.
+        let message = Some(longest.saturating_mul(size)).filter(|&len| size > 1 && len <= self.message_limit);
+        let room = || Ok((self.room_for_all(own)?, zeroed(message.map_or(0, |len| longest + len))?));
+        let (mut parts, mut padded) = self.agree_on_room(message.unwrap_or(self.total_len()), room())?;
+        if message.is_some() {
+            let (sent, all) = padded.split_at_mut(longest);
+            sent[..own.len()].copy_from_slice(own);
+            self.transfer(|link, watch| link.all_gather(sent, all, watch))?;
+            for (part, received) in parts.iter_mut().zip(all.chunks(longest)) {
+                let len = part.len();
+                part.copy_from_slice(&received[..len]);
+            }
+            return Ok(parts);
         }
-        let part = |rank| {
-            let mut part = if rank == self.group.rank() { own.to_vec() } else { vec![0; self.len(rank)] };
-            self.broadcast(&mut part, rank).map(|()| part)
-        };
-        (0..size).map(part).collect()
+        parts.iter_mut().enumerate().try_for_each(|(rank, part)| self.broadcast(part, rank))?;
+        Ok(parts)
     }
+}
+
+pub(super) fn zeroed(len: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::invalid(format!("cannot allocate {len} bytes")))
 }
 
 /// MessagePack keeps floats exact, NaN too, and describes itself, as some serde types require.

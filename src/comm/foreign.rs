@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::group::Group;
 use super::reduce::Reduce;
-use super::transport::{Alarm, Transport, Watch};
+use super::transport::{Alarm, Part, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::tensor::DType;
@@ -109,6 +109,10 @@ impl Transport for Foreign {
 
     fn receive(&mut self, bytes: &mut [u8], from: usize, watch: &mut Watch) -> Result<()> {
         self.transfer(Transfer::Receive { bytes, from }, watch)
+    }
+
+    fn split(&mut self, _: Part, _: &mut Watch) -> Result<Box<dyn Transport>> {
+        Err(Error::invalid(format!("only {} can split its groups", self.name())))
     }
 
     fn abandon(&mut self, message: &str) {

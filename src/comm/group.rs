@@ -46,7 +46,16 @@ pub(super) struct State {
     pub(super) link: Link,
     pub(super) deadline: Option<Duration>,
     pub(super) message_limit: usize,
+    /// The least of the ranks' limits, as of the last collective.
+    pub(super) agreed_limit: usize,
     pub(super) observer: Option<Observer>,
+}
+
+impl State {
+    /// The same settings for another link.
+    pub(super) fn over(&self, link: Link) -> Self {
+        Self { link, observer: self.observer.clone(), ..*self }
+    }
 }
 
 pub(super) enum Link {
@@ -65,6 +74,7 @@ impl Group {
             link,
             deadline: deadline_from_environment()?,
             message_limit: DEFAULT_MESSAGE_LIMIT,
+            agreed_limit: DEFAULT_MESSAGE_LIMIT,
             observer: None,
         };
         Ok(Self { rank, size, placement: Arc::new(placement), state: Arc::new(Mutex::new(state)) })
@@ -159,8 +169,17 @@ impl Group {
         if !matches!(state.link, Link::Detached(_)) {
             return self.clone();
         }
-        let alone = State { link: Link::Solo, observer: state.observer.clone(), ..*state };
-        Self { rank: 0, size: 1, placement: Arc::clone(&self.placement), state: Arc::new(Mutex::new(alone)) }
+        self.sibling(0, 1, state.over(Link::Solo))
+    }
+
+    /// This rank as a member of another group.
+    pub(super) fn sibling(&self, rank: usize, size: usize, state: State) -> Self {
+        Self { rank, size, placement: Arc::clone(&self.placement), state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// Whether a thread of our own may communicate.
+    pub(crate) fn allows_threads(&self) -> bool {
+        matches!(&lock(&self.state).link, Link::Open(transport) if transport.allows_threads())
     }
 
     pub(crate) fn placement(&self) -> &Placement {

@@ -18,6 +18,7 @@ mod mpi;
 mod placement;
 mod reduce;
 mod run;
+mod split;
 mod supervise;
 mod threads;
 mod transport;

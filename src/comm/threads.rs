@@ -1,10 +1,11 @@
 //! Ranks that are threads of one process.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::exchange::OWN_CODE;
 use super::reduce::{Reduce, fold};
-use super::transport::{Alarm, Transport, Watch};
+use super::transport::{Alarm, Part, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 use crate::workers::lock;
@@ -20,25 +21,60 @@ struct Table {
     outboxes: Vec<Option<(usize, Vec<u8>)>>,
     /// The ranks that have left, in that order, and why.
     departures: Vec<(usize, String)>,
+    /// The tables of the split in progress, by their first rank, and how many ranks have taken each.
+    parts: HashMap<usize, (Arc<Shared>, usize)>,
 }
 
-pub(super) struct Threads {
-    rank: usize,
-    shared: Arc<(Mutex<Table>, Condvar)>,
-}
+type Shared = (Mutex<Table>, Condvar);
 
-impl Threads {
-    pub(super) fn connect(size: usize) -> impl Iterator<Item = Self> {
-        let table = Table {
+impl Table {
+    fn shared(size: usize) -> Arc<Shared> {
+        let table = Self {
             offers: vec![None; size],
             offered: 0,
             result: Arc::default(),
             round: 0,
             outboxes: vec![None; size],
             departures: Vec::new(),
+            parts: HashMap::new(),
         };
-        let shared = Arc::new((Mutex::new(table), Condvar::new()));
-        (0..size).map(move |rank| Self { rank, shared: Arc::clone(&shared) })
+        Arc::new((Mutex::new(table), Condvar::new()))
+    }
+}
+
+/// A thread's rank at each table. It leaves them all at once, so that a group split from its first hears the cause too.
+#[derive(Default)]
+struct Seats(Mutex<Vec<(usize, Weak<Shared>)>>);
+
+impl Seats {
+    fn leave(&self, cause: &str) {
+        for (rank, shared) in std::mem::take(&mut *lock(&self.0)) {
+            if let Some(shared) = shared.upgrade() {
+                lock(&shared.0).departures.push((rank, cause.into()));
+                shared.1.notify_all();
+            }
+        }
+    }
+}
+
+pub(super) struct Threads {
+    rank: usize,
+    shared: Arc<Shared>,
+    seats: Arc<Seats>,
+}
+
+impl Threads {
+    pub(super) fn connect(size: usize) -> impl Iterator<Item = Self> {
+        let shared = Table::shared(size);
+        (0..size).map(move |rank| Self::seated(rank, Arc::clone(&shared), Arc::default()))
+    }
+
+    fn seated(rank: usize, shared: Arc<Shared>, seats: Arc<Seats>) -> Self {
+        let mut taken = lock(&seats.0);
+        taken.retain(|(_, table)| table.strong_count() > 0);
+        taken.push((rank, Arc::downgrade(&shared)));
+        drop(taken);
+        Self { rank, shared, seats }
     }
 
     fn change(&self, change: impl FnOnce(&mut Table)) {
@@ -85,10 +121,6 @@ impl Threads {
         let table = self.wait(watch, |table| table.round > round, |table, rank| table.offers[rank].is_none())?;
         Ok(Arc::clone(&table.result))
     }
-
-    fn leave(&self, cause: String) {
-        self.change(|table| table.departures.push((self.rank, cause)));
-    }
 }
 
 impl Transport for Threads {
@@ -131,13 +163,23 @@ impl Transport for Threads {
         Ok(())
     }
 
+    fn split(&mut self, Part { members, rank }: Part, _: &mut Watch) -> Result<Box<dyn Transport>> {
+        let mut table = lock(&self.shared.0);
+        let (shared, taken) = table.parts.remove(&members[0]).unwrap_or_else(|| (Table::shared(members.len()), 0));
+        if taken + 1 < members.len() {
+            table.parts.insert(members[0], (Arc::clone(&shared), taken + 1));
+        }
+        drop(table);
+        Ok(Box::new(Self::seated(rank, shared, Arc::clone(&self.seats))))
+    }
+
     fn abandon(&mut self, message: &str) {
-        self.leave(message.into());
+        self.seats.leave(message);
     }
 }
 
-impl Drop for Threads {
+impl Drop for Seats {
     fn drop(&mut self) {
-        self.leave(if std::thread::panicking() { "it panicked" } else { "it left the group" }.into());
+        self.leave(if std::thread::panicking() { "it panicked" } else { "it left the group" });
     }
 }

@@ -25,8 +25,25 @@ pub(super) trait Transport: Send {
 
     fn receive(&mut self, bytes: &mut [u8], from: usize, watch: &mut Watch) -> Result<()>;
 
+    /// A transport of its own for this rank's `part`.
+    fn split(&mut self, part: Part, watch: &mut Watch) -> Result<Box<dyn Transport>>;
+
+    /// Whether a thread other than the one that made it may use it.
+    fn allows_threads(&self) -> bool {
+        true
+    }
+
     /// Leaves the group after a failure, so that no rank waits for this one. It may print `message` and end the job.
     fn abandon(&mut self, message: &str);
+}
+
+/// Some of a group's ranks.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    /// In rising order.
+    pub(super) members: &'a [usize],
+    /// This rank's place among them.
+    pub(super) rank: usize,
 }
 
 /// How long one wait may last.

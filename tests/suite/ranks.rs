@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rankwise::{Error, Group, Reduce, run_threads};
 
-use crate::support::{assert_contains, assert_fails};
+use crate::support::{Job, assert_contains, assert_fails, temporary};
 
 pub fn pattern(rank: usize, len: usize) -> Vec<u8> {
     let period: Vec<u8> = (0..251).map(|byte| (byte * 7 + rank) as u8).collect();
@@ -72,6 +72,33 @@ pub fn disagreements(group: &Group) -> Result<()> {
     Ok(group.barrier()?)
 }
 
+/// On three ranks.
+pub fn splits(world: &Group) -> Result<()> {
+    let rank = world.rank();
+    let (part, whole) = (world.split(7 * (rank % 2))?, world.split(0)?);
+    assert_eq!((part.rank(), part.size()), [(0, 2), (0, 1), (1, 2)][rank]);
+    assert_eq!((part.local_rank(), part.cores()), (world.local_rank(), world.cores()));
+    assert_eq!(part.all_gather(&rank)?, [&[0, 2][..], &[1]][rank % 2]);
+    every_collective(&part)?;
+    assert_eq!(part.split(part.rank())?.all_gather(&rank)?, [rank]);
+    assert_fails(if rank == 1 { world.barrier() } else { world.split(0).map(drop) }, &["split", "barrier"]);
+
+    let sums = |group: &Group, value: u32| {
+        for len in (0..100).map(|round| [1, 40, 30_000][round % 3]) {
+            let mut values = vec![value; len];
+            group.all_reduce(&mut values, Reduce::Sum).unwrap();
+            assert_eq!(values, vec![value * group.size() as u32; len]);
+        }
+    };
+    world.set_message_limit(1 << 30);
+    std::thread::scope(|scope| {
+        scope.spawn(|| sums(&part, 1));
+        scope.spawn(|| sums(&whole, 10));
+        sums(world, 100);
+    });
+    Ok(())
+}
+
 /// Rank 1 fails in the way named, while the others wait for it.
 pub fn rank_1_fails(group: &Group, way: &str, sleep: Duration) -> Result<()> {
     if way == "sleep" {
@@ -106,6 +133,37 @@ fn a_rank_that_fails_is_named() {
         let error = run_threads(3, |group| rank_1_fails(group, way, Duration::from_secs(4))).unwrap_err();
         assert_contains(&error.to_string(), &["rank 1", cause]);
     }
+}
+
+#[test]
+fn split_groups_work_apart_and_on_threads_of_their_own() {
+    run_threads(3, splits).unwrap();
+    assert_eq!(Group::solo().unwrap().split(5).unwrap().all_gather(&1).unwrap(), [1]);
+    assert_fails(Group::detached(1, 4).unwrap().split(0), &["rank 1 of 4 cannot reach"]);
+    let error = run_threads(4, |world| {
+        let pair = world.split(world.rank() / 2)?;
+        anyhow::ensure!(world.rank() != 3, "out of cheese");
+        Ok(pair.barrier()?)
+    });
+    assert_fails(error, &["rank 3", "out of cheese"]);
+}
+
+/// The process may map 4 GiB, so one payload fits and a second does not. Neither is ever touched.
+#[test]
+fn a_rank_with_no_room_for_a_gather_fails_them_all() {
+    let on_rank = |group: &Group| {
+        let payload = vec![0u8; group.rank() * (5 << 29)];
+        for result in [
+            group.gather_bytes(&payload, 0).map(drop),
+            group.all_gather_bytes(&payload).map(drop),
+            group.broadcast_bytes(payload, 1).map(drop),
+        ] {
+            assert_fails(result, &["rank 0 failed", "cannot allocate"]);
+        }
+        Ok(group.barrier()?)
+    };
+    let job = Job::new(|_| Ok(run_threads(2, on_rank).map(drop)?));
+    job.run_after("ulimit -v 4194304", temporary().path()).succeeded();
 }
 
 #[test]

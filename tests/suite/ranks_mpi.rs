@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ranks::{disagreements, every_collective, pattern, rank_1_fails};
+use crate::ranks::{disagreements, every_collective, pattern, rank_1_fails, splits};
 use crate::support::{Job, temporary};
 
 #[test]
@@ -10,7 +10,7 @@ use crate::support::{Job, temporary};
 fn collectives_work_and_disagreements_are_errors() {
     let job = Job::new(|group| {
         assert_eq!(group.size(), 3);
-        every_collective(group).and_then(|()| disagreements(group))
+        every_collective(group).and_then(|()| disagreements(group)).and_then(|()| splits(group))
     });
     job.run(3, temporary().path(), "").succeeded();
 }

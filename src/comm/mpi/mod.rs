@@ -4,23 +4,26 @@
 //! requests cannot be left unfinished, so this module calls the C functions. MPI's default error handler ends the
 //! job, which is why their return codes are not read.
 
+mod communicators;
 mod ring;
 mod roll_call;
+mod turns;
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
 use mpi::datatype::Equivalence;
-use mpi::environment::{Threading, Universe};
+use mpi::environment::Threading;
 use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
 use mpi::raw::AsRaw;
 use mpi::topology::Communicator;
 
 use self::roll_call::RollCall;
+use self::turns::{Started, in_turn};
 use super::group::Group;
 use super::placement::Launch;
 use super::reduce::Reduce;
-use super::transport::{Alarm, Patience, Transport, Watch};
+use super::transport::{Alarm, Part, Patience, Transport, Watch};
 use crate::error::{Error, Result, print_line};
 use crate::tensor::DType;
 
@@ -28,8 +31,8 @@ const DATA_TAG: c_int = 0;
 const QUICK_POLLS: usize = 32;
 const TIME_TO_ABORT: Duration = Duration::from_secs(5);
 
-/// Initialises MPI if a launcher asked for it. Dropping the universe finalises it.
-pub(super) fn start() -> (Option<Universe>, Result<Group>) {
+/// Initialises MPI if a launcher asked for it. Dropping what started it finalises it.
+pub(super) fn start() -> (Option<Started>, Result<Group>) {
     if mpi::environment::is_initialized() {
         return (None, Group::from_mpi(&mpi::topology::SimpleCommunicator::world()));
     }
@@ -53,36 +56,24 @@ pub(super) fn start() -> (Option<Universe>, Result<Group>) {
         std::mem::forget(universe);
         return (None, group);
     }
-    (Some(universe), group)
+    (Some(Started(Some(universe))), group)
 }
 
 impl Group {
     /// The ranks of `communicator`, for an application that has initialised MPI itself. All of them must call this.
     ///
     /// The communicator is duplicated, so rankwise's messages never meet the application's. Unless MPI was initialised
-    /// with `Threading::Multiple`, the application must not call MPI while another thread is in a collective of this group.
+    /// with `Threading::Multiple`, the application must not call MPI while another thread is in a collective of any group.
     pub fn from_mpi(communicator: &impl Communicator) -> Result<Self> {
         check_usable()?;
-        if communicator.test_inter() {
+        let (is_inter, rank, size) = in_turn(|| (communicator.test_inter(), communicator.rank(), communicator.size()));
+        if is_inter {
             return Err(Error::invalid("a group cannot be made from an inter-communicator"));
         }
-        let (rank, size) = (communicator.rank(), communicator.size());
         let patience = Patience::Deadline(super::group::deadline_from_environment()?);
         let mut watch = Watch::new(&"duplicating the MPI communicator", patience, false);
         let mut link = Mpi { comm: communicator.as_raw(), rank: rank as usize, size: size as usize, roll_call: None };
-        // SAFETY: a constant of the library.
-        let none = unsafe { ffi::RSMPI_COMM_NULL };
-        let mut duplicate = none;
-        // SAFETY: `duplicate` outlives the request.
-        link.complete(&mut watch, |comm, request| unsafe { ffi::MPI_Comm_idup(comm, &mut duplicate, request) })?;
-        // The application's error handler still applies, and may have let the call return.
-        if duplicate == none {
-            return Err(Error::invalid("MPI could not duplicate the communicator"));
-        }
-        // SAFETY: `duplicate` is a live communicator. It may have inherited a handler that returns errors.
-        unsafe { ffi::MPI_Comm_set_errhandler(duplicate, ffi::RSMPI_ERRORS_ARE_FATAL) };
-        (link.comm, link.roll_call) = (duplicate, Some(RollCall::new(duplicate, rank, size)));
-        Self::connect(link.rank, link.size, Box::new(link))
+        Self::connect(link.rank, link.size, Box::new(link.duplicate(&mut watch)?))
     }
 }
 
@@ -107,7 +98,7 @@ struct Mpi {
     roll_call: Option<RollCall>,
 }
 
-// SAFETY: the handle is used under the group's lock only, and `check_usable` refuses threads that MPI does not allow.
+// SAFETY: the handle is used `in_turn` only, and `check_usable` refuses threads that MPI does not allow.
 unsafe impl Send for Mpi {}
 
 impl Mpi {
@@ -135,11 +126,13 @@ impl Mpi {
         check_usable()?;
         // SAFETY: a constant of the library.
         let mut requests = [unsafe { ffi::RSMPI_REQUEST_NULL }; N];
-        start(self.comm, &mut requests);
+        in_turn(|| start(self.comm, &mut requests));
         let mut is_done = || {
             let mut done = 0;
             // SAFETY: the requests are live, or null once complete.
-            unsafe { ffi::MPI_Testall(N as c_int, requests.as_mut_ptr(), &mut done, ffi::RSMPI_STATUSES_IGNORE) };
+            in_turn(|| unsafe {
+                ffi::MPI_Testall(N as c_int, requests.as_mut_ptr(), &mut done, ffi::RSMPI_STATUSES_IGNORE)
+            });
             done != 0
         };
         // Ranks that arrive together are done before a system call would be.
@@ -188,7 +181,7 @@ impl Mpi {
             crate::host::end_process()
         });
         // SAFETY: the communicator is live.
-        unsafe { ffi::MPI_Abort(self.comm, 1) };
+        in_turn(|| unsafe { ffi::MPI_Abort(self.comm, 1) });
         std::process::exit(1)
     }
 }
@@ -271,6 +264,15 @@ impl Transport for Mpi {
         })
     }
 
+    fn split(&mut self, Part { members, rank }: Part, watch: &mut Watch) -> Result<Box<dyn Transport>> {
+        let is_whole = members.len() == self.size;
+        Ok(Box::new(if is_whole { self.duplicate(watch) } else { self.part(members, rank, watch) }?))
+    }
+
+    fn allows_threads(&self) -> bool {
+        check_usable().is_ok() && mpi::environment::threading_support() >= Threading::Serialized
+    }
+
     fn abandon(&mut self, message: &str) {
         if check_usable().is_ok() {
             self.abort(message);
@@ -284,8 +286,8 @@ impl Drop for Mpi {
             && check_usable().is_ok()
         {
             roll_call.discard_mail();
-            // SAFETY: the communicator is our duplicate, and is not used again.
-            unsafe { ffi::MPI_Comm_free(&mut self.comm) };
+            // SAFETY: the communicator is our own, and is not used again.
+            in_turn(|| unsafe { ffi::MPI_Comm_free(&mut self.comm) });
         }
     }
 }

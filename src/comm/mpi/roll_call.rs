@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use mpi::ffi::{self, MPI_Comm};
 
 use super::byte;
+use super::turns::in_turn;
 
 const CALL_TAG: c_int = 1;
 const HERE_TAG: c_int = 2;
@@ -71,11 +72,11 @@ impl RollCall {
 
     fn post(&self, tag: c_int, to: c_int) {
         // SAFETY: the message is empty, so MPI reads no buffer, and a freed send still completes.
-        unsafe {
+        in_turn(|| unsafe {
             let mut request = ffi::RSMPI_REQUEST_NULL;
             ffi::MPI_Isend(std::ptr::null(), 0, byte(), to, tag, self.comm, &mut request);
             ffi::MPI_Request_free(&mut request);
-        }
+        });
     }
 
     /// Receives one message with `tag`, if there is one, and returns its sender.
@@ -83,11 +84,11 @@ impl RollCall {
         let (mut found, mut status) = (0, MaybeUninit::<ffi::MPI_Status>::zeroed());
         // SAFETY: a status is plain integers, which the probe fills when it finds a message. That message is empty and
         // has arrived, so the receive writes nothing and does not block.
-        unsafe {
+        in_turn(|| unsafe {
             ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.comm, &mut found, status.as_mut_ptr());
             let sender = (found != 0).then_some(status.assume_init().MPI_SOURCE)?;
             ffi::MPI_Recv(std::ptr::null_mut(), 0, byte(), sender, tag, self.comm, ffi::RSMPI_STATUS_IGNORE);
             Some(sender)
-        }
+        })
     }
 }
