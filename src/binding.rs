@@ -18,6 +18,9 @@ use crate::loader::{Batch, Loader, Settings};
 use crate::speech::SpeechLoader;
 use crate::store::{Record, RecordStore, Schema};
 use crate::tensor::{DType, Strided, Tensor, TensorRef};
+pub use crate::train::buckets::{Bucket, Role, Slot};
+pub use crate::train::schedule::{Finish, Schedule, Task};
+pub use crate::train::weights::{loss_scale, share};
 
 /// An [`Error::Invalid`].
 pub fn invalid(cause: impl Display) -> Error {
@@ -57,6 +60,19 @@ pub fn compact_copy(dtype: DType, shape: Vec<usize>, strides: &[usize], source: 
 /// Gives every rank `root`'s bytes, or its failure to make them.
 pub fn broadcast(group: &Group, operation: &str, own: Result<Vec<u8>>, root: usize) -> Result<Vec<u8>> {
     group.broadcast_as(operation, own, root)
+}
+
+/// Gives `root`, or else every rank, all ranks' bytes; or any rank's failure to make them.
+pub fn gather(group: &Group, operation: &str, own: Result<&[u8]>, root: Option<usize>) -> Result<Option<Vec<Vec<u8>>>> {
+    match root {
+        Some(root) => group.gather_bytes_as(operation, own, root),
+        None => group.all_gather_bytes_as(operation, own).map(Some),
+    }
+}
+
+/// Fails unless `root` is one of the ranks.
+pub fn check_root(group: &Group, root: usize) -> Result<()> {
+    group.check_root(root)
 }
 
 /// Fails on every rank unless all have the same `value`.

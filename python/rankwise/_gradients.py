@@ -1,67 +1,144 @@
-"""Averaging tensors in place: by the core on the CPU, and by torch.distributed on a GPU, where they stay."""
+"""Averaging and copying tensors in place, by the core's schedule. Those on a GPU stay there."""
 
-import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
 
-from rankwise import _group, _native
-from rankwise.errors import InvalidArgumentError
+from rankwise import _buckets, _overlap
+from rankwise._buckets import COPY, GRADIENT, HOST, Bucket, Entry, Ranks
 
-BUCKET_ELEMENTS = 16 << 20
+AVERAGING = "averaging gradients"
 
-# A name, a compact real tensor, and whether it holds anything yet.
-Entry = tuple[str, torch.Tensor, bool]
-
-
-@functools.lru_cache(maxsize=4)
-def _sync(group: _native.Group, kind: str) -> _native.Gradients:
-    return _native.Gradients(group)
+Listing = Callable[[], list[Entry]]
 
 
-def average(group: _native.Group, kind: str, entries: Sequence[Entry], weight: float) -> list[bool]:
-    """Returns, for each entry, whether any rank's held anything."""
-    off_host = any(not tensor.is_cpu for _, tensor, _ in entries)
-    if all(group.all_gather(off_host and _group.torch_distributed() is not None)):
-        return average_in_torch(group, kind, entries, weight)
-    on_host = [(name, tensor.cpu(), present) for name, tensor, present in entries]
-    found = _sync(group, kind).average(on_host, weight)
-    for (_, tensor, _), (_, result, _) in zip(entries, on_host, strict=True):
-        if result is not tensor:
-            tensor.copy_(result)
-    return found
+class _Round:
+    """All the memory that a step needs, which is found before the ranks meet."""
+
+    def __init__(self, ranks: Ranks, plan: _buckets.Plan, entries: list[Entry], root: int) -> None:
+        self.ranks, self.plan, self.entries, self.root = ranks, plan, entries, root
+        own = [tensor.grad if role == GRADIENT else tensor for _, tensor, role in entries]
+        self.present = [tensor is not None for tensor in own]
+        self.tensors = [
+            torch.empty_like(entry.tensor) if tensor is None else tensor
+            for entry, tensor in zip(entries, own, strict=True)
+        ]
+        self.values = [_buckets.memory(tensor) for tensor in self.tensors]
+        self._flats: list[torch.Tensor] = []
+
+    def find_room(self, early: dict[int, torch.Tensor]) -> None:
+        """Buckets that have no memory of their own take turns in one buffer on each device."""
+        plan = self.plan
+        own = [
+            early[number] if number in early else plan.as_flat(bucket, self.values[bucket.members[0][0]])
+            for number, bucket in enumerate(plan.buckets)
+        ]
+        sizes = [0] * len(plan.layout.devices)
+        for bucket, flat in zip(plan.buckets, own, strict=True):
+            if flat is None:
+                sizes[bucket.place] = max(sizes[bucket.place], bucket.length * bucket.dtype.itemsize, 1)
+        shared = [plan.allocate(place, size, torch.uint8) for place, size in enumerate(sizes)]
+        self._flats = [
+            shared[bucket.place][: bucket.length * bucket.dtype.itemsize].view(bucket.dtype) if flat is None else flat
+            for bucket, flat in zip(plan.buckets, own, strict=True)
+        ]
+
+    def _parts(self, number: int) -> Iterator[tuple[int, torch.Tensor]]:
+        flat = self._flats[number]
+        for slot, start in self.plan.buckets[number].members:
+            values = self.values[slot]
+            is_in_place = len(flat) and values.data_ptr() == flat.data_ptr() and values.device == flat.device
+            yield slot, values if is_in_place else self.plan.part(flat, slot, start)
+
+    def send(self, number: int, share: float) -> None:
+        bucket, flat = self.plan.buckets[number], self._flats[number]
+        if bucket.length == 0:
+            return
+        if bucket.role == COPY:
+            if self.ranks.core.rank == self.root:
+                for slot, part in self._parts(number):
+                    part.copy_(self.values[slot])
+            self._copy(bucket, flat.view(torch.uint8))  # NCCL lacks some dtypes
+            return
+        factor = share if bucket.role == GRADIENT else 1 / self.ranks.core.size
+        for slot, part in self._parts(number):
+            _buckets.pack(part, self.values[slot] if self.present[slot] else None, factor)
+        if bucket.place == HOST:
+            self.plan.schedule.sum(flat)
+        else:
+            dist.all_reduce(flat, group=self.ranks.torch)
+
+    def _copy(self, bucket: Bucket, flat: torch.Tensor) -> None:
+        if bucket.place == HOST:
+            self.plan.schedule.copy(flat)
+        else:
+            dist.broadcast(flat, self.ranks.members()[self.root], self.ranks.torch)
+
+    def take(self, number: int, present: list[bool]) -> None:
+        if self.plan.buckets[number].role == COPY and self.ranks.core.rank == self.root:
+            return
+        for slot, part in self._parts(number):
+            if present[slot]:
+                _buckets.unpack(part, self.values[slot])
+
+    def set_gradients(self, present: list[bool]) -> None:
+        for entry, tensor, here, anywhere in zip(self.entries, self.tensors, self.present, present, strict=True):
+            if entry.role == GRADIENT and here != anywhere:
+                entry.tensor.grad = tensor if anywhere else None
 
 
-def average_in_torch(group: _native.Group, kind: str, entries: Sequence[Entry], weight: float) -> list[bool]:
-    def check_weight() -> None:
-        if not 0 <= weight < math.inf:
-            raise InvalidArgumentError(f"the weight: expected a finite number from 0 up, found {weight}")
+def _fail_together(ranks: Ranks, operation: str, error: Exception) -> None:
+    def fail() -> None:
+        raise error
 
-    group.agree("averaging gradients", check_weight)
-    _sync(group, kind).compare([(name, tensor) for name, tensor, _ in entries])
-    total, *ranks_with = group.sum([weight, *(float(present and weight > 0) for _, _, present in entries)])
-    for _, tensor, present in entries:
-        if not (present and weight > 0):
-            tensor.zero_()
-    for bucket in _buckets([tensor for (_, tensor, _), ranks in zip(entries, ranks_with, strict=True) if ranks]):
-        flat = torch.cat([tensor.view(-1) for tensor in bucket])
-        flat = flat.to(torch.promote_types(flat.dtype, torch.float32)).mul_(weight / total)
-        dist.all_reduce(flat)
-        for tensor, part in zip(bucket, flat.split([tensor.numel() for tensor in bucket]), strict=True):
-            tensor.view(-1).copy_(part)
-    return [ranks > 0 for ranks in ranks_with]
+    ranks.core.agree(operation, fail)
 
 
-def _buckets(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
-    buckets: list[list[torch.Tensor]] = []
-    filled = 0
-    for tensor in tensors:
-        is_like = bool(buckets) and (buckets[-1][0].dtype, buckets[-1][0].device) == (tensor.dtype, tensor.device)
-        if not is_like or filled + tensor.numel() > BUCKET_ELEMENTS:
-            buckets.append([])
-            filled = 0
-        buckets[-1].append(tensor)
-        filled += tensor.numel()
-    return buckets
+@torch.no_grad()
+def synchronise(
+    ranks: Ranks,
+    operation: str,
+    listing: Listing,
+    weight: float | None = None,
+    root: int = 0,
+    early: _overlap.EarlySums | None = None,
+    all_on_host: bool = False,
+) -> None:
+    """Gives each entry what its role says. `early` holds the sums that the backward pass has started."""
+    try:
+        entries, own_weight = listing(), 1.0 if weight is None else float(weight)
+        layout = _buckets.describe(ranks, entries, all_on_host)
+        early = early if early and early.plan.layout == layout else None
+        plan = early.plan if early else _buckets.shared_plan(ranks.core, operation, layout, root)
+        step = _Round(ranks, plan, entries, root)
+        step.find_room(early.flats if early else {})
+    except Exception as error:
+        return _fail_together(ranks, operation, error)
+    if (finish := plan.schedule.finish(own_weight, step.present)) is None:
+        return synchronise(ranks, operation, lambda: entries, weight, root, all_on_host=True)
+    share, present, tasks = finish
+    failure = None
+    # The sums that hold come first, as they arrive, so that each is unpacked while the next ones travel.
+    arriving = [number for number in early.under_way() if tasks[number] != "send"] if early else []
+    for number in arriving + [number for number, task in enumerate(tasks) if task == "send"]:
+        if early:
+            early.wait(number)
+        if tasks[number] == "send":
+            step.send(number, share)
+        try:
+            step.take(number, present)
+        except RuntimeError as error:  # the other ranks wait for the buckets that follow
+            failure = failure or error
+    if failure:
+        raise failure
+    step.set_gradients(present)
+
+
+@contextmanager
+def overlapped(ranks: Ranks, listing: Listing, weight: float | None) -> Iterator[None]:
+    """`synchronise` at the end of the block, with the same result, but for sums that start as gradients appear."""
+    with _overlap.during_backward(ranks, AVERAGING, listing, 1.0 if weight is None else float(weight)) as early:
+        yield
+    synchronise(ranks, AVERAGING, listing, weight, early=early)

@@ -108,14 +108,16 @@ def merge_to_npy(
     return _native.merge_to_npy(folder, out, (load_fraction, rows, width, allow_gaps))
 
 
-def fill(folder: _Path, rows: int, width: int, block_size: int, compute: Callable[[int, int], Any]) -> int:
+def fill(
+    folder: _Path, rows: int, width: int, block_size: int, compute: Callable[[int, int], Any], *, group: Any = None
+) -> int:
     """Writes the blocks that are missing or damaged, and returns how many there were. All ranks call it.
 
-    `compute(start, end)` gives a tensor or an array of those rows.
+    `compute(start, end)` gives a tensor or an array of those rows. With `group`, only its ranks share the work.
     """
     import torch
 
     def as_tensor(start: int, end: int) -> torch.Tensor:
         return torch.as_tensor(compute(start, end))
 
-    return _native.fill_blocks(folder, rows, width, block_size, as_tensor, _group.current())
+    return _native.fill_blocks(folder, rows, width, block_size, as_tensor, _group.current(group))

@@ -106,16 +106,19 @@ def _column(part: Any) -> Any:
 
 
 class CachedBatchWriter:
-    """Writes each step's items, from all ranks, into one file. Every rank calls each method."""
+    """Writes each step's items, from all ranks, into one file. Every rank calls each method.
 
-    def __init__(self, cache_folder: str | Path) -> None:
-        self.cache_folder = cache_folder
+    With `group`, a process group or one dimension of a mesh, only its ranks take part. Give each group its own folder.
+    """
+
+    def __init__(self, cache_folder: str | Path, *, group: Any = None) -> None:
+        self.cache_folder, self._group = cache_folder, group
         self._core: _native.BatchWriter | None = None
         self._epoch = self._steps = 0
 
     def _writer(self) -> _native.BatchWriter:
         # Not before it is used, since the ranks may connect after it is made.
-        self._core = self._core or _native.BatchWriter(self.cache_folder, _group.current())
+        self._core = self._core or _native.BatchWriter(self.cache_folder, _group.current(self._group))
         return self._core
 
     def start_epoch(self, epoch: int) -> None:
@@ -153,7 +156,7 @@ class CachedBatchLoader:
     """Replays a cache on any rank count.
 
     Each rank gets `batch_size` items of each file, or with None an even share of it. Given `rank` and `world_size`, it
-    needs no group.
+    needs no group. Given `group`, a process group or one dimension of a mesh, its ranks share each file.
     """
 
     def __init__(
@@ -165,27 +168,31 @@ class CachedBatchLoader:
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
     ) -> None:
         if (rank is None) != (world_size is None):
             raise InvalidArgumentError("give both rank and world_size, or neither")
+        if rank is not None and group is not None:
+            raise InvalidArgumentError("give a group, or rank and world_size, but not both")
         self.cache_folder, self.batch_size = cache_folder, batch_size
         self.num_workers, self.min_length = num_workers, min_length
         self.sampler = None  # trainers look for one, as on a DataLoader
         self._place = None if rank is None or world_size is None else (rank, world_size)
+        self._group = group
         self._current_epoch: int | None = None
         self._first_step = 0
         self._agreed: _native.BatchLoader | None = None
         self._seconds = dict.fromkeys(("read", "decode", "features", "collate", "waited"), 0.0)
 
     def _open(self, epoch: int, group: _native.Group | None = None) -> _native.BatchLoader:
-        group = group or _native.Group(*self._place or _group.place(), "")
+        group = group or _native.Group(*self._place or _group.place(self._group), "")
         threads = max(self.num_workers, 1)
         return _native.BatchLoader(self.cache_folder, group, epoch, self.batch_size, threads, self.min_length)
 
     def start_epoch(self, epoch: int, *, step: int = 0) -> None:
         """Picks the epoch, and the step to resume at. In a group all ranks call it, and agree on the epoch's length."""
         self._current_epoch, self._first_step, self._agreed = epoch, step, None
-        if self._place is None and (group := _group.current()).size > 1:
+        if self._place is None and (group := _group.current(self._group)).size > 1:
             self._agreed = self._open(epoch, group)
 
     def __len__(self) -> int:

@@ -1,10 +1,13 @@
-"""flashy's `distrib`, whose collectives fail on all ranks together and never hang."""
+"""flashy's `distrib`, whose collectives fail on all ranks together and never hang.
+
+`group` is one of torch's process groups, or one dimension of a mesh. `src` and `dst` are then ranks within it.
+"""
 
 import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -12,10 +15,11 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, Subset
 
 from rankwise import _gradients, _group
+from rankwise._buckets import COPY, GRADIENT, MEAN, Entry, Ranks
 from rankwise._rendezvous import init
-from rankwise.errors import InvalidArgumentError
 
 __all__ = [
+    "all_gather_object",
     "all_reduce",
     "average_metrics",
     "average_tensors",
@@ -25,12 +29,14 @@ __all__ = [
     "broadcast_tensors",
     "eager_sync_gradients",
     "eager_sync_model",
+    "gather_object",
     "init",
     "is_distributed",
     "is_rank_zero",
     "loader",
     "rank",
     "rank_zero_only",
+    "scale_loss",
     "sync_gradients",
     "sync_model",
     "world_size",
@@ -38,7 +44,6 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-_Named = list[tuple[str, torch.Tensor]]
 
 
 def rank() -> int:
@@ -64,153 +69,167 @@ def rank_zero_only(fn: Callable[..., _T]) -> Callable[..., _T | None]:
     return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs) if is_rank_zero() else None)
 
 
-def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM) -> None:
+def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, *, group: Any = None) -> None:
     """torch.distributed's, once all ranks are known to make the same call."""
-    group = _group.current()
-    if group.size > 1:
-        group.expect_same("all_reduce", f"{op} of {tensor.dtype}{list(tensor.shape)}")
-        dist.all_reduce(tensor, op)
+    ranks = Ranks(group)
+    if ranks.core.size > 1:
+        ranks.core.expect_same("all_reduce", f"{op} of {tensor.dtype}{list(tensor.shape)}")
+        dist.all_reduce(tensor, op, ranks.torch)
 
 
-def wrap(model: torch.nn.Module) -> torch.nn.Module:
+def wrap(model: torch.nn.Module, *, group: Any = None) -> torch.nn.Module:
     """`DistributedDataParallel`, where there are several ranks."""
-    if not is_distributed():
+    if _group.place(group)[1] == 1:
         return model
-    on_gpu = any(parameter.is_cuda for parameter in model.parameters())
-    return torch.nn.parallel.DistributedDataParallel(model, [torch.cuda.current_device()] if on_gpu else None)
+    devices = [torch.cuda.current_device()] if any(parameter.is_cuda for parameter in model.parameters()) else None
+    return torch.nn.parallel.DistributedDataParallel(model, devices, process_group=_group.process_group(group))
 
 
-def barrier() -> None:
+def barrier(*, group: Any = None) -> None:
     """Returns when every rank has called it."""
-    _group.current().barrier()
+    _group.current(group).barrier()
 
 
-def broadcast_object(obj: _T = None, src: int = 0, device: object = None) -> _T:  # type: ignore[assignment]
+def _pickler(obj: object) -> Callable[[], bytes]:
+    return lambda: pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)
+
+
+def broadcast_object(obj: _T = None, src: int = 0, device: object = None, *, group: Any = None) -> _T:  # type: ignore[assignment]
     """Gives every rank `src`'s object. It travels between hosts, so `device` is not used."""
-    group = _group.current()
-    if group.size == 1 and src == 0:
+    core = _group.current(group)
+    if core.size == 1 and src == 0:
         return obj
-    pickled = group.broadcast(lambda: pickle.dumps(obj, pickle.HIGHEST_PROTOCOL), src)
-    return group.agree("broadcast_object", lambda: obj if group.rank == src else pickle.loads(pickled))
+    pickled = core.broadcast(_pickler(obj), src)
+    return core.agree("broadcast_object", lambda: obj if core.rank == src else pickle.loads(pickled))
 
 
-def _broadcast(tensors: _Named, src: int) -> None:
-    group = _group.current()
-    if group.size > 1:
-        compact = group.agree(
-            "broadcast_tensors", lambda: [tensor.detach().cpu().contiguous() for _, tensor in tensors]
-        )
-        group.broadcast_tensors([(name, own) for (name, _), own in zip(tensors, compact, strict=True)], src)
-        for (_, tensor), own in zip(tensors, compact, strict=True):
-            if own.data_ptr() != tensor.data_ptr():
-                tensor.detach().copy_(own)
+def gather_object(obj: _T, dst: int = 0, *, group: Any = None) -> list[_T] | None:
+    """Gives `dst` a copy of every rank's object, in the order of the ranks. The others get None."""
+    return _group.current(group).gather("gather_object", _pickler(obj), pickle.loads, dst)
 
 
-def _numbered(tensors: Iterable[Any]) -> _Named:
-    return [entry if isinstance(entry, tuple) else (f"number {place}", entry) for place, entry in enumerate(tensors)]
+def all_gather_object(obj: _T, *, group: Any = None) -> list[_T]:
+    """Gives every rank a copy of every rank's object, in the order of the ranks."""
+    return _group.current(group).gather("all_gather_object", _pickler(obj), pickle.loads, None) or []
 
 
-def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0) -> None:
-    """Gives every rank `src`'s values."""
-    _broadcast(_numbered(tensors), src)
+def _entries(tensors: Iterable[Any], role: str) -> list[Entry]:
+    """A tensor that is listed twice counts once."""
+    entries: dict[int, Entry] = {}
+    for place, each in enumerate(tensors):
+        name, tensor = each if isinstance(each, tuple) else (f"number {place}", each)
+        entries.setdefault(id(tensor), Entry(name, tensor, role))
+    return list(entries.values())
 
 
-def broadcast_model(model: torch.nn.Module, src: int = 0) -> None:
-    """Gives every rank `src`'s parameters and buffers, the integer ones too."""
-    _broadcast(list(itertools.chain(model.named_parameters(), model.named_buffers())), src)
-
-
-def average_metrics(metrics: Mapping[str, Any], count: float = 1.0) -> dict[str, float]:
-    """Each metric's mean over the ranks that have it, weighted by `count`. Metrics are matched by name."""
-    group = _group.current()
-    if group.size == 1:
-        return metrics  # type: ignore[return-value]
-    own = group.agree("average_metrics", lambda: [(name, float(value)) for name, value in metrics.items()])
-    means = group.average_metrics(own, float(count))
-    return {name: means[name] for name in metrics} | means
-
-
-def _real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
-
-
-def _compact(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.layout != torch.strided:
-        raise InvalidArgumentError(f"{name!r} is sparse, and only dense tensors are averaged")
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
-
-
-@torch.no_grad()
-def sync_gradients(params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], weight: float | None = None) -> None:
-    """Replaces each gradient with its mean over the ranks. With named parameters, errors name them.
-
-    `weight` is the rows or tokens that this rank's loss is a mean of; with it, any rank count computes what one rank
-    would. A gradient that is None counts as zeros, and stays None if it is on all ranks.
-    """
-    group = _group.current()
-    if group.size == 1:
-        return
-    named = [(name, param) for name, param in _numbered(params) if param.requires_grad or param.grad is not None]
-
-    def room(name: str, param: torch.Tensor) -> torch.Tensor:
-        return param.new_empty(param.shape) if param.grad is None else _compact(name, param.grad)
-
-    rooms = group.agree("averaging gradients", lambda: [room(*entry) for entry in named])
-    entries = [(name, _real(own), param.grad is not None) for (name, param), own in zip(named, rooms, strict=True)]
-    found = _gradients.average(group, "gradients", entries, 1.0 if weight is None else float(weight))
-    for (_, param), own, is_anywhere in zip(named, rooms, found, strict=True):
-        if not is_anywhere:
-            param.grad = None
-        elif param.grad is None:
-            param.grad = own if param.is_contiguous() else torch.empty_like(param).copy_(own)
-        elif own.data_ptr() != param.grad.data_ptr():
-            param.grad.copy_(own)
+def _gradient_entries(params: Iterable[Any]) -> list[Entry]:
+    return [each for each in _entries(params, GRADIENT) if each.tensor.requires_grad or each.tensor.grad is not None]
 
 
 def _is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-@torch.no_grad()
-def average_tensors(tensors: Iterable[torch.Tensor | tuple[str, torch.Tensor]]) -> None:
+def _model_entries(model: torch.nn.Module, sync_buffers: bool, average_buffers: bool) -> list[Entry]:
+    return _gradient_entries(model.named_parameters()) + [
+        Entry(name, buffer, MEAN if average_buffers and _is_inexact(buffer) else COPY)
+        for name, buffer in (model.named_buffers() if sync_buffers else ())
+    ]
+
+
+def _synchronise(
+    group: Any, operation: str, listing: _gradients.Listing, weight: float | None = None, root: int = 0
+) -> None:
+    if (ranks := Ranks(group)).core.size > 1:
+        _gradients.synchronise(ranks, operation, listing, weight, root)
+
+
+def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, *, group: Any = None) -> None:
+    """Gives every rank `src`'s values."""
+    _synchronise(group, f"broadcast_tensors from rank {src}", lambda: _entries(tensors, COPY), root=src)
+
+
+def broadcast_model(model: torch.nn.Module, src: int = 0, *, group: Any = None) -> None:
+    """Gives every rank `src`'s parameters and buffers, the integer ones too."""
+    named: Iterable[Any] = itertools.chain(model.named_parameters(), model.named_buffers())
+    broadcast_tensors(named, src, group=group)
+
+
+def average_metrics(metrics: Mapping[str, Any], count: float = 1.0, *, group: Any = None) -> dict[str, float]:
+    """Each metric's mean over the ranks that have it, weighted by `count`. Metrics are matched by name."""
+    core = _group.current(group)
+    if core.size == 1:
+        return metrics  # type: ignore[return-value]
+    own = core.agree("average_metrics", lambda: [(name, float(value)) for name, value in metrics.items()])
+    means = core.average_metrics(own, float(count))
+    return {name: means[name] for name in metrics} | means
+
+
+def scale_loss(loss: torch.Tensor, weight: float | torch.Tensor, *, group: Any = None) -> torch.Tensor:
+    """For DDP and FSDP: the loss to call `backward` on, so that any rank count computes what one rank would.
+
+    `weight` is the rows or tokens that this rank's `loss` is a mean of. Every rank calls it, even with weight 0.
+    """
+    return loss * _group.current(group).loss_scale(weight)
+
+
+def sync_gradients(
+    params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], weight: float | None = None, *, group: Any = None
+) -> None:
+    """Replaces each gradient with its mean over the ranks. With named parameters, errors name them.
+
+    `weight` is the rows or tokens that this rank's loss is a mean of; with it, any rank count computes what one rank
+    would. A gradient that is None counts as zeros, and stays None if it is on all ranks.
+    """
+    _synchronise(group, _gradients.AVERAGING, lambda: _gradient_entries(params), weight)
+
+
+def average_tensors(tensors: Iterable[torch.Tensor | tuple[str, torch.Tensor]], *, group: Any = None) -> None:
     """Replaces each tensor with its mean over the ranks. Integer ones are left alone."""
-    group = _group.current()
-    if group.size == 1:
-        return
-    named = [(name, tensor) for name, tensor in _numbered(tensors) if _is_inexact(tensor)]
-    rooms = group.agree("averaging tensors", lambda: [_compact(*entry) for entry in named])
-    entries = [(name, _real(own), True) for (name, _), own in zip(named, rooms, strict=True)]
-    _gradients.average(group, "tensors", entries, 1.0)
-    for (_, tensor), own in zip(named, rooms, strict=True):
-        if own.data_ptr() != tensor.data_ptr():
-            tensor.copy_(own)
+    _synchronise(
+        group, "averaging tensors", lambda: [each for each in _entries(tensors, MEAN) if _is_inexact(each.tensor)]
+    )
 
 
 def sync_model(
-    model: torch.nn.Module, sync_buffers: bool = True, average_buffers: bool = True, *, weight: float | None = None
+    model: torch.nn.Module,
+    sync_buffers: bool = True,
+    average_buffers: bool = True,
+    *,
+    weight: float | None = None,
+    group: Any = None,
 ) -> None:
-    """Averages the gradients, and then the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
-    sync_gradients(model.named_parameters(), weight)
-    if sync_buffers and average_buffers:
-        average_tensors(model.named_buffers())
-    if sync_buffers:
-        _broadcast(
-            [(name, each) for name, each in model.named_buffers() if not (average_buffers and _is_inexact(each))], 0
-        )
+    """Averages the gradients and the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
+    _synchronise(group, _gradients.AVERAGING, lambda: _model_entries(model, sync_buffers, average_buffers), weight)
+
+
+def _overlapped(group: Any, listing: _gradients.Listing, weight: float | None) -> AbstractContextManager[None]:
+    ranks = Ranks(group)
+    return _gradients.overlapped(ranks, listing, weight) if ranks.core.size > 1 else nullcontext()
 
 
 @contextmanager
-def eager_sync_gradients(params: Iterable[torch.Tensor]) -> Iterator[None]:
-    """`sync_gradients` at the end of the block."""
-    yield
-    sync_gradients(params)
+def eager_sync_gradients(
+    params: Iterable[torch.Tensor], *, weight: float | None = None, group: Any = None
+) -> Iterator[None]:
+    """`sync_gradients` at the end of the block, with the sums started while its backward pass runs."""
+    listed = list(params) if isinstance(params, Iterator) else params
+    with _overlapped(group, lambda: _gradient_entries(listed), weight):
+        yield
 
 
 @contextmanager
-def eager_sync_model(model: torch.nn.Module, sync_buffers: bool = True, average_buffers: bool = True) -> Iterator[None]:
-    """`sync_model` at the end of the block."""
-    yield
-    sync_model(model, sync_buffers, average_buffers)
+def eager_sync_model(
+    model: torch.nn.Module,
+    sync_buffers: bool = True,
+    average_buffers: bool = True,
+    *,
+    weight: float | None = None,
+    group: Any = None,
+) -> Iterator[None]:
+    """`sync_model` at the end of the block, with the sums started while its backward pass runs."""
+    with _overlapped(group, lambda: _model_entries(model, sync_buffers, average_buffers), weight):
+        yield
 
 
 def loader(

@@ -186,22 +186,25 @@ def _gather_memory(storage: SingleProcessTensorStorage, group: _native.Group, ds
     return buffers
 
 
-def storage_gather(storage: SingleProcessTensorStorage, dst_rank: int = 0) -> MultiProcessTensorStorage | None:
+def storage_gather(
+    storage: SingleProcessTensorStorage, dst_rank: int = 0, *, group: Any = None
+) -> MultiProcessTensorStorage | None:
     """Gives `dst_rank` the records of all ranks, and the others None. Every store stays usable.
 
-    A file is read in place where `dst_rank` sees that same file, and is sent to it otherwise.
+    A file is read in place where `dst_rank` sees that same file, and is sent to it otherwise. With `group`, a
+    process group or one dimension of a mesh, only its ranks take part, and they go by their numbers in it.
     """
-    group = _group.current()
+    core = _group.current(group)
     kinds = SingleProcessFileTensorStorage, SingleProcessRamTensorStorage
     kind = next((kind.__name__ for kind in kinds if isinstance(storage, kind)), None)
-    group.expect_same("the kind of store and the destination", f"{kind} to rank {dst_rank}")
-    if kind is None or not 0 <= dst_rank < group.size:
-        raise InvalidArgumentError(f"cannot gather a {type(storage).__name__} to rank {dst_rank} of {group.size}")
+    core.expect_same("the kind of store and the destination", f"{kind} to rank {dst_rank}")
+    if kind is None or not 0 <= dst_rank < core.size:
+        raise InvalidArgumentError(f"cannot gather a {type(storage).__name__} to rank {dst_rank} of {core.size}")
     if not isinstance(storage, SingleProcessFileTensorStorage):
         with storage._lock:
-            buffers = _gather_memory(storage, group, dst_rank)
-        return MultiProcessRamTensorStorage(storage.data_schema, buffers) if group.rank == dst_rank else None
-    if (stores := storage._store.gather(group, dst_rank)) is None:
+            buffers = _gather_memory(storage, core, dst_rank)
+        return MultiProcessRamTensorStorage(storage.data_schema, buffers) if core.rank == dst_rank else None
+    if (stores := storage._store.gather(core, dst_rank)) is None:
         return None
     gathered = MultiProcessFileTensorStorage(storage.data_schema, {}, "rb")
     gathered.rank_to_storage = {rank: _over(storage, store) for rank, store in enumerate(stores)}

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use rankwise::train::{self, Gradient, GradientSync};
-use rankwise::{DType, Error, Reduce, binding};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use rankwise::{binding, train};
 
 use crate::call::{call, keep, raise};
 use crate::tensor::{Writable, from_torch};
@@ -65,8 +66,32 @@ impl Group {
         call(py, || self.0.all_gather(&number))
     }
 
-    fn sum(&self, py: Python, mut values: Vec<f64>) -> PyResult<Vec<f64>> {
-        call(py, || self.0.all_reduce(&mut values, Reduce::Sum)).map(|()| values)
+    /// Gives `root`, or else every rank, what `load` makes of the bytes that `make` returns on each rank.
+    fn gather(
+        &self,
+        operation: &str,
+        make: &Bound<PyAny>,
+        load: &Bound<PyAny>,
+        root: Option<usize>,
+    ) -> PyResult<Option<Vec<Py<PyAny>>>> {
+        let (py, own) = (make.py(), make.call0().and_then(|bytes| Ok(bytes.extract::<PyBackedBytes>()?)));
+        let own = own.as_deref().map_err(|exception| exception.clone_ref(py));
+        let parts = call(py, || binding::gather(&self.0, operation, own.map_err(keep), root))?;
+        let loaded = |part: Vec<u8>| {
+            // Unlike `PyBytes::new`, this raises if there is no room.
+            let bytes = PyBytes::new_with(py, part.len(), |room| {
+                room.copy_from_slice(&part);
+                Ok(())
+            });
+            drop(part);
+            load.call1((bytes?,)).map(Bound::unbind)
+        };
+        agreed(py, &self.0, operation, parts.map(|parts| parts.into_iter().map(loaded).collect()).transpose())
+    }
+
+    fn loss_scale(&self, weight: &Bound<PyAny>) -> PyResult<f64> {
+        let own: PyResult<f64> = weight.extract();
+        call(weight.py(), || binding::loss_scale(&self.0, own.map_err(keep)))
     }
 
     fn hand_over(
@@ -81,76 +106,8 @@ impl Group {
         call(py, || binding::hand_over(&self.0, len, (from, outgoing.as_bytes()), (to, incoming.bytes())))
     }
 
-    fn broadcast_tensors(&self, py: Python, tensors: Vec<(String, Bound<PyAny>)>, root: usize) -> PyResult<()> {
-        let lent = tensors.iter().map(|(name, tensor)| Ok((name.clone(), Writable::new(tensor)?)));
-        let mut lent = agreed(py, &self.0, "broadcast_tensors", lent.collect::<PyResult<Vec<_>>>())?;
-        call(py, || {
-            let tensors = lent.iter_mut().map(|(name, tensor)| Ok((name.clone(), tensor.lend()?)));
-            train::broadcast_tensors(&self.0, tensors.collect::<Result<Vec<_>, Error>>()?, root)
-        })
-    }
-
     fn average_metrics(&self, py: Python, metrics: Vec<(String, f64)>, weight: f64) -> PyResult<BTreeMap<String, f64>> {
         call(py, || train::average_metrics(&self.0, metrics, weight))
-    }
-}
-
-type Parameters = Vec<(String, DType, Vec<usize>)>;
-
-/// Compares the ranks' parameter lists only when one of them changes.
-#[pyclass(module = "rankwise._native")]
-pub(crate) struct Gradients {
-    group: rankwise::Group,
-    known: Option<(Parameters, GradientSync)>,
-}
-
-impl Gradients {
-    fn sync_for(&mut self, parameters: Parameters) -> rankwise::Result<&mut GradientSync> {
-        let mut changed = [u32::from(self.known.as_ref().is_none_or(|(known, _)| *known != parameters))];
-        self.group.all_reduce(&mut changed, Reduce::Sum)?;
-        let known = match self.known.take().filter(|_| changed == [0]) {
-            Some(known) => known,
-            None => (parameters.clone(), GradientSync::new(&self.group, parameters)?),
-        };
-        Ok(&mut self.known.insert(known).1)
-    }
-}
-
-#[pymethods]
-impl Gradients {
-    #[new]
-    fn new(group: &Group) -> Self {
-        Self { group: group.0.clone(), known: None }
-    }
-
-    /// Fails on every rank unless all have these names, dtypes and shapes.
-    fn compare(&mut self, py: Python, tensors: Vec<(String, Bound<PyAny>)>) -> PyResult<()> {
-        let describe = |(name, tensor): (String, Bound<PyAny>)| {
-            Ok((name, crate::tensor::dtype_from(&tensor.getattr("dtype")?)?, tensor.getattr("shape")?.extract()?))
-        };
-        let parameters = tensors.into_iter().map(describe).collect::<PyResult<_>>()?;
-        call(py, || self.sync_for(parameters).map(drop))
-    }
-
-    /// Takes each name, tensor and whether it holds a gradient; returns whether any rank's did.
-    fn average(
-        &mut self,
-        py: Python,
-        gradients: Vec<(String, Bound<PyAny>, bool)>,
-        weight: f64,
-    ) -> PyResult<Vec<bool>> {
-        let lend = |(name, tensor, present): (String, Bound<PyAny>, bool)| Ok((name, Writable::new(&tensor)?, present));
-        let mut lent = gradients.into_iter().map(lend).collect::<PyResult<Vec<_>>>()?;
-        call(py, || {
-            let layouts = lent.iter().map(|(name, tensor, _)| (name.clone(), tensor.layout()));
-            let sync = self.sync_for(layouts.map(|(name, (dtype, shape))| (name, dtype, shape)).collect())?;
-            let gradients = lent
-                .iter_mut()
-                .map(|(_, tensor, present)| tensor.lend().map(if *present { Gradient::new } else { Gradient::absent }));
-            let mut gradients = gradients.collect::<Result<Vec<_>, Error>>()?;
-            sync.average(&mut gradients, weight)?;
-            Ok(gradients.iter().map(Gradient::is_present).collect())
-        })
     }
 }
 

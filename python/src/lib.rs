@@ -11,6 +11,7 @@ mod loader;
 mod meeting;
 mod sample;
 mod sampler;
+mod schedule;
 mod speech;
 mod storage;
 mod tensor;
@@ -30,7 +31,7 @@ mod _native {
     #[pymodule_export]
     use crate::front::{Cursor, Observer};
     #[pymodule_export]
-    use crate::group::{Gradients, Group, default_deadline, launch, run_command};
+    use crate::group::{Group, default_deadline, launch, run_command};
     #[pymodule_export]
     use crate::loader::{Loader, check_settings, read_settings};
     #[pymodule_export]
@@ -39,6 +40,8 @@ mod _native {
     use crate::sample::{GpuSampler, hash_trick, sample, vae_sample};
     #[pymodule_export]
     use crate::sampler::{Sampler, SamplerPass};
+    #[pymodule_export]
+    use crate::schedule::Schedule;
     #[pymodule_export]
     use crate::speech::{SpeechLoader, empty_recipe, read_recipe};
     #[pymodule_export]

@@ -194,8 +194,4 @@ impl Writable {
         let (dtype, shape) = (self.0.dtype, self.0.shape.clone());
         TensorMut::from_bytes(dtype, &shape, self.bytes())
     }
-
-    pub(crate) fn layout(&self) -> (DType, Vec<usize>) {
-        (self.0.dtype, self.0.shape.clone())
-    }
 }

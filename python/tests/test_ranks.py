@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from launchers import on_ranks, run
-from rankwise import _gradients, _group, cache, distrib, errors, storage, utils
+from rankwise import cache, distrib, errors, storage, utils
 from test_storage import assert_holds, new_store, record
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_torch.py"
@@ -37,7 +37,8 @@ def replicas(rank):
     model, alone, rows = new_model(rank), new_model(0), [range(5), range(5, 7)][rank]
     distrib.broadcast_model(model)
     assert (utils.model_hash(model), model.count) == (utils.model_hash(alone), 0)
-    backward(model, rows)
+    with distrib.eager_sync_gradients(model.parameters(), weight=len(rows)):
+        backward(model, rows)
     backward(alone, range(7))
     model.mean += rank
     model.count += 3 + rank
@@ -53,19 +54,6 @@ def replicas(rank):
         distrib.sync_gradients(list(model.named_parameters())[rank:])
     metrics = dict([("a", 1.0), ("b", torch.tensor(2.0))] if rank else [("b", 6), ("a", 5)])
     assert distrib.average_metrics(metrics, [1, 3][rank]) == {"a": 2, "b": 3}
-
-
-def as_on_a_gpu(rank):
-    """The path that tensors on a GPU take, which is the same code on the CPU."""
-    tensors = [
-        torch.full((2,), 60_000.0).half(),
-        torch.full((3,), 4.0 * rank),
-        torch.full((1,), torch.nan),
-        torch.ones(1),
-    ]
-    entries = list(zip("abcd", tensors, [True, True, False, rank == 0], strict=True))
-    assert _gradients.average_in_torch(_group.current(), "test", entries, [1, 3][rank]) == [True, True, False, True]
-    assert [tensor.tolist() for tensor in tensors] == [[60_000] * 2, [3] * 3, [0], [0.25]]
 
 
 def stores_and_caches(rank):
@@ -96,13 +84,13 @@ def everything(start):
     rank = distrib.rank()
     assert (distrib.world_size(), torch.distributed.is_initialized()) == (2, start != "no init")
     assert distrib.broadcast_object({"from": rank, "long": bytes(300_000)}, 1)["from"] == 1
+    assert distrib.gather_object([rank], 1) == [None, [[0], [1]]][rank]
+    assert distrib.all_gather_object(bytes(rank * 5_000_000)) == [b"", bytes(5_000_000)]
     assert [row.item() for row in distrib.loader(range(5))] == list(range(rank, 5, 2))
     with pytest.raises(errors.OutOfStepError, match="barrier.*average_metrics"):
         distrib.average_metrics({}) if rank else distrib.barrier()
     replicas(rank)
     stores_and_caches(rank)
-    if start != "no init":
-        as_on_a_gpu(rank)
 
     if (child := os.fork()) == 0:
         try:

@@ -1,6 +1,7 @@
 //! A `VarStore` that is the same on every rank.
 //!
-//! Gradients are packed and unpacked by tch, so the CPU and a GPU differ only in the collective itself.
+//! Gradients are packed and unpacked by tch, so the CPU and a GPU differ only in the collective itself. tch has no hook
+//! into the backward pass, so a step only finishes its schedule.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -13,7 +14,12 @@ use super::state::{State, model_hash};
 use crate::comm::{GpuGroup, Group, Reduce};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
-use crate::train::{check_gradient_dtype, check_weight, checksum, expect_same_list, sum_weights};
+use crate::train::buckets::{Slot, check_gradient_dtype};
+use crate::train::schedule::{Schedule, Task};
+use crate::train::weights::check_weight;
+use crate::train::{checksum, expect_same_list};
+
+const AVERAGING: &str = "averaging gradients";
 
 /// Keeps a [`VarStore`] the same on every rank, on the CPU or, through a [`GpuGroup`], on GPUs.
 ///
@@ -28,6 +34,7 @@ pub struct Replica {
     parameters: Vec<Parameter>,
     frozen: State,
     buffers: State,
+    schedule: Schedule,
     buckets: Vec<Compact>,
     /// The weight of the micro-batches so far. Their weighted sum is the buckets times `unit`.
     weight: f64,
@@ -52,23 +59,25 @@ fn describe(name: &str, tensor: &Tensor, device: Device) -> Result<(String, Stri
     Ok((name.into(), format!("{role} {dtype}{:?} on {place}", tensor.size())))
 }
 
-/// One bucket for each type that is summed in, and each parameter with its slot.
-fn lay_out(trained: State, device: Device) -> Result<(Vec<Parameter>, Vec<Compact>)> {
-    let lane = |tensor: &Tensor| usize::from(tensor.kind() == Kind::Double);
-    let mut buckets = Vec::new();
-    for (own, kind) in [Kind::Float, Kind::Double].into_iter().enumerate() {
-        let len: usize = trained.values().filter(|tensor| lane(tensor) == own).map(Tensor::numel).sum();
-        buckets.push(Compact::new(&Tensor::f_zeros([len as i64], (kind, device))?)?);
+/// The schedule, each parameter with its slot, and the buckets.
+fn lay_out(group: &Group, trained: State, device: Device) -> Result<(Schedule, Vec<Parameter>, Vec<Compact>)> {
+    let slots = trained.iter().map(|(name, tensor)| {
+        let shape = tensor.size().into_iter().map(|size| size as usize).collect();
+        Ok(Slot::gradient(name.clone(), dtype_of(tensor)?, shape))
+    });
+    let schedule = Schedule::new(group, AVERAGING, slots.collect::<Result<_>>()?);
+    let unplaced = |(name, tensor)| Parameter { name, tensor, slot: Tensor::new() };
+    let (mut parameters, mut buckets): (Vec<_>, _) = (trained.into_iter().map(unplaced).collect(), Vec::new());
+    for bucket in schedule.buckets() {
+        let kind = if bucket.dtype == DType::F64 { Kind::Double } else { Kind::Float };
+        let flat = Compact::new(&Tensor::f_zeros([bucket.len as i64], (kind, device))?)?;
+        for &(number, start) in &bucket.members {
+            let Parameter { tensor, slot, .. } = &mut parameters[number];
+            *slot = flat.tensor.f_narrow(0, start as i64, tensor.numel() as i64)?.f_view(&tensor.size()[..])?;
+        }
+        buckets.push(flat);
     }
-    let (mut filled, mut parameters) = ([0, 0], Vec::new());
-    for (name, tensor) in trained {
-        let (own, len) = (lane(&tensor), tensor.numel() as i64);
-        let slot = buckets[own].tensor.f_narrow(0, filled[own], len)?.f_view(&tensor.size()[..])?;
-        filled[own] += len;
-        parameters.push(Parameter { name, tensor, slot });
-    }
-    buckets.retain(|bucket| bucket.shape != [0]);
-    Ok((parameters, buckets))
+    Ok((schedule, parameters, buckets))
 }
 
 impl Replica {
@@ -80,9 +89,10 @@ impl Replica {
         let (trained, fixed): (State, State) = all.into_iter().partition(|(_, tensor)| tensor.requires_grad());
         let trainable: HashSet<_> = variables.trainable_variables().iter().map(Tensor::data_ptr).collect();
         let (frozen, buffers) = fixed.into_iter().partition(|(_, tensor)| trainable.contains(&tensor.data_ptr()));
-        let (parameters, buckets) = group.agree("making a replica", lay_out(trained, device))?;
+        let (schedule, parameters, buckets) = group.agree("making a replica", lay_out(group, trained, device))?;
         let group = group.clone();
-        let replica = Self { group, gpus, device, parameters, frozen, buffers, buckets, weight: 0.0, unit: 1.0 };
+        let replica =
+            Self { group, gpus, device, parameters, frozen, buffers, schedule, buckets, weight: 0.0, unit: 1.0 };
         replica.all_parameters().into_values().try_for_each(|tensor| replica.broadcast(tensor))?;
         replica.broadcast_buffers().map(|()| replica)
     }
@@ -124,25 +134,22 @@ impl Replica {
     /// They are those of a mean over `weight` rows or tokens. With weight 0 they do not count, and need not exist.
     /// A missing one counts as zeros, and every parameter has one afterwards. An error discards what was accumulated.
     pub fn average_gradients(&mut self, weight: f64) -> Result<f64> {
-        let (packed, operation) = (self.pack(weight), format!("averaging {} gradients", self.parameters.len()));
-        let own = std::mem::take(&mut self.weight);
-        let total = sum_weights(&mut self.group.enter(&operation, packed.map(|()| 0))?, own, &mut [])?;
-        let _no_grad = tch::no_grad_guard();
-        for bucket in &mut self.buckets {
-            let scaled =
-                if own > 0.0 { bucket.tensor.f_mul_scalar_(self.unit / total) } else { bucket.tensor.f_zero_() };
-            self.group.agree(&operation, scaled.map(drop))?;
-            match (&self.gpus, bucket.dtype) {
+        let (packed, own) = (self.pack(weight), std::mem::take(&mut self.weight));
+        let finish = self.schedule.finish(packed.map(|()| own), vec![true; self.parameters.len()])?;
+        let (_no_grad, factor) = (tch::no_grad_guard(), self.unit / finish.total);
+        let scale = |Compact { tensor, .. }: &mut Compact| {
+            if own > 0.0 { tensor.f_mul_scalar_(factor) } else { tensor.f_zero_() }.map(drop)
+        };
+        self.group.agree(AVERAGING, self.buckets.iter_mut().try_for_each(scale))?;
+        for (bucket, _) in self.buckets.iter_mut().zip(finish.tasks).filter(|(_, task)| *task == Task::Send) {
+            match &self.gpus {
                 // SAFETY: the bucket lives as long as the replica, and torch's work on it is on the same stream.
-                (Some(gpus), _) => unsafe { gpus.all_reduce(bucket.on_gpu()?, Reduce::Sum, 0) },
-                (None, DType::F32) => {
-                    self.group.all_reduce::<f32>(bytemuck::cast_slice_mut(bucket.lend()?.bytes), Reduce::Sum)
-                }
-                (None, _) => self.group.all_reduce::<f64>(bytemuck::cast_slice_mut(bucket.lend()?.bytes), Reduce::Sum),
+                Some(gpus) => unsafe { gpus.all_reduce(bucket.on_gpu()?, Reduce::Sum, 0) },
+                None => self.schedule.sum(bucket.lend()?),
             }?;
         }
         let unpacked = self.unpack();
-        self.group.agree(&operation, unpacked).map(|()| total)
+        self.group.agree(AVERAGING, unpacked).map(|()| finish.total)
     }
 
     fn pack(&mut self, weight: f64) -> Result<()> {

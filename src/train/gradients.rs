@@ -1,23 +1,21 @@
 //! The weighted mean of all ranks' gradients.
-//!
-//! They pass through one small bucket, which stays in the processor's cache while it is filled, summed and emptied.
 
 use std::fmt;
-use std::ops::Range;
+use std::sync::Mutex;
 
-use super::replicas::expect_same_list;
-use super::scaling::{Sum, add_scaled, set_scaled};
-use crate::comm::{Exchange, Group, RING_CHUNK, Reduce};
+use super::buckets::Slot;
+use super::lane::{Courier, Factors, Lane};
+use super::schedule::{Schedule, Task};
+use super::weights::{check_weight, share};
+use crate::comm::Group;
 use crate::error::{Error, Result};
-use crate::tensor::{DType, TensorMut};
-
-const OPERATION: &str = "averaging gradients";
-const LARGEST_BUCKET: usize = 64 << 20;
+use crate::tensor::{DType, TensorMut, TensorRef};
+use crate::workers::lock;
 
 /// One parameter's gradient on this rank, or the room for it.
 #[derive(Debug)]
 pub struct Gradient<'a> {
-    tensor: TensorMut<'a>,
+    pub(super) tensor: TensorMut<'a>,
     present: bool,
 }
 
@@ -37,12 +35,16 @@ impl<'a> Gradient<'a> {
     pub fn is_present(&self) -> bool {
         self.present
     }
+
+    pub(super) fn values(&self) -> Option<TensorRef<'_>> {
+        self.present.then(|| TensorRef::from(&self.tensor))
+    }
 }
 
 /// Averages gradients over the ranks, and over micro-batches.
 ///
 /// `f16` and `bf16` are summed in `f32`. Every rank gets the same bits. It holds no copy of the gradients, unless
-/// [`accumulate`](Self::accumulate) is used.
+/// [`accumulate`](Self::accumulate) or [`begin`](Self::begin) is used; each of those keeps one.
 ///
 /// ```
 /// use rankwise::train::{Gradient, GradientSync};
@@ -58,41 +60,29 @@ impl<'a> Gradient<'a> {
 /// # Ok::<(), rankwise::Error>(())
 /// ```
 pub struct GradientSync {
-    group: Group,
-    parameters: Vec<Parameter>,
-    singles: Lane<f32>,
-    doubles: Lane<f64>,
+    schedule: Schedule,
+    /// The mutex is never contended. It keeps this type `Sync` and `UnwindSafe`, though it holds a thread.
+    lanes: Mutex<Lanes>,
     /// The weight of the micro-batches so far, and which gradients they had.
     weight: f64,
     present: Vec<bool>,
 }
 
-struct Parameter {
-    name: String,
-    dtype: DType,
-    shape: Vec<usize>,
+#[derive(Default)]
+struct Lanes {
+    singles: Lane<f32>,
+    doubles: Lane<f64>,
+    courier: Option<Courier>,
 }
 
-pub(crate) fn check_weight(weight: f64) -> Result<()> {
-    if weight >= 0.0 && weight.is_finite() {
-        return Ok(());
-    }
-    Err(Error::mismatch("the weight", "a finite number from 0 up", weight))
-}
-
-pub(crate) fn check_gradient_dtype(name: &str, dtype: DType) -> Result<()> {
-    if f32::takes(dtype) || f64::takes(dtype) {
-        return Ok(());
-    }
-    Err(Error::mismatch(format!("the dtype of {name:?}"), "float16, bfloat16, float32 or float64", dtype))
-}
-
-/// All ranks' weight. Each of `present` becomes whether any rank has that gradient.
-pub(crate) fn sum_weights(exchange: &mut Exchange, weight: f64, present: &mut [bool]) -> Result<f64> {
-    let mut sums: Vec<f64> = [weight].into_iter().chain(present.iter().map(|&has| f64::from(has))).collect();
-    exchange.all_reduce(&mut sums, Reduce::Sum)?;
-    present.iter_mut().zip(&sums[1..]).for_each(|(present, &ranks)| *present = ranks > 0.0);
-    Ok(sums[0])
+/// Evaluates `$body` with the lane of a bucket.
+macro_rules! in_lane {
+    ($lanes:expr, $schedule:expr, $bucket:expr, |$lane:ident| $body:expr) => {
+        match ($schedule.buckets()[$bucket].dtype, &mut $lanes.singles, &mut $lanes.doubles) {
+            (DType::F64, _, $lane) => $body,
+            (_, $lane, _) => $body,
+        }
+    };
 }
 
 impl GradientSync {
@@ -101,25 +91,22 @@ impl GradientSync {
         group: &Group,
         parameters: impl IntoIterator<Item = (impl Into<String>, DType, impl Into<Vec<usize>>)>,
     ) -> Result<Self> {
-        let parameters: Vec<Parameter> = parameters
-            .into_iter()
-            .map(|(name, dtype, shape)| Parameter { name: name.into(), dtype, shape: shape.into() })
-            .collect();
-        let describe = |Parameter { name, dtype, shape }: &Parameter| {
-            check_gradient_dtype(name, *dtype).map(|()| (name.clone(), format!("{dtype}{shape:?}")))
-        };
-        expect_same_list(group, "parameter", parameters.iter().map(describe).collect())?;
-        let (present, singles, doubles) = (vec![false; parameters.len()], Lane::default(), Lane::default());
-        Ok(Self { group: group.clone(), parameters, singles, doubles, weight: 0.0, present })
+        let slots = parameters.into_iter().map(|(name, dtype, shape)| Slot::gradient(name.into(), dtype, shape.into()));
+        let schedule = Schedule::new(group, "averaging gradients", slots.collect());
+        schedule.compare()?;
+        Ok(Self { present: vec![false; schedule.slots().len()], schedule, lanes: Mutex::default(), weight: 0.0 })
     }
 
     /// Keeps a micro-batch's `gradients` for the next [`average`](Self::average). It does not communicate.
     pub fn accumulate(&mut self, gradients: &[Gradient], weight: f64) -> Result<()> {
         self.check(gradients, weight)?;
         if weight > 0.0 {
-            self.singles.accumulate(gradients, weight);
-            self.doubles.accumulate(gradients, weight);
-            self.count(gradients, weight);
+            let (schedule, lanes) = (&self.schedule, &mut *lock(&self.lanes));
+            for bucket in 0..schedule.buckets().len() {
+                in_lane!(lanes, schedule, bucket, |lane| lane.accumulate(schedule, bucket, gradients, weight));
+            }
+            self.weight += weight;
+            self.present.iter_mut().zip(gradients).for_each(|(any, gradient)| *any |= gradient.present);
         }
         Ok(())
     }
@@ -129,135 +116,193 @@ impl GradientSync {
     /// `gradients` are in the order of the parameters, and are those of a mean over `weight` rows or tokens. With
     /// weight 0 they do not count, even if they are NaN. An error discards what was accumulated.
     pub fn average(&mut self, gradients: &mut [Gradient], weight: f64) -> Result<f64> {
-        let group = self.group.clone();
-        // The sizes are in the name, so that ranks that use different syncs do not go on.
-        let bytes: usize = gradients.iter().map(|gradient| gradient.tensor.bytes.len()).sum();
-        let operation = format!("{OPERATION} ({} tensors, {bytes} bytes)", gradients.len());
-        let entered = group.enter(&operation, self.check(gradients, weight).map(|()| 0));
-        let mut exchange = entered.inspect_err(|_| self.discard())?;
-        self.count(gradients, weight);
-        let total = sum_weights(&mut exchange, std::mem::take(&mut self.weight), &mut self.present)?;
-        let bucket_bytes = (RING_CHUNK * group.size()).min(LARGEST_BUCKET);
-        self.singles.average(&mut exchange, bucket_bytes, gradients, weight, total)?;
-        self.doubles.average(&mut exchange, bucket_bytes, gradients, weight, total)?;
-        gradients.iter_mut().zip(&mut self.present).for_each(|(gradient, any)| gradient.present = std::mem::take(any));
-        Ok(total)
+        self.schedule.call_off();
+        GradientStep { sync: self, weight, overlap: None }.finish(gradients)
     }
 
-    fn discard(&mut self) {
-        self.weight = 0.0;
-        self.present.fill(false);
-        self.singles.accumulated.clear();
-        self.doubles.accumulated.clear();
-    }
-
-    fn count(&mut self, gradients: &[Gradient], weight: f64) {
-        self.weight += weight;
-        self.present.iter_mut().zip(gradients).for_each(|(any, gradient)| *any |= gradient.present && weight > 0.0);
+    /// Starts an [`average`](Self::average) that overlaps the backward pass, and gives the same bits. All ranks call it.
+    ///
+    /// A thread of its own communicates until the step ends. So unless MPI was initialised with `Threading::Multiple`,
+    /// the application must not call MPI itself meanwhile. It may use any [`Group`].
+    ///
+    /// ```
+    /// use rankwise::train::{Gradient, GradientSync};
+    /// use rankwise::{DType, TensorMut, TensorRef};
+    ///
+    /// let means = rankwise::run_threads(2, |group| {
+    ///     let mut sync = GradientSync::new(group, [("first", DType::F32, [1]), ("last", DType::F32, [1])])?;
+    ///     let (mut step, mut gradients) = (sync.begin(1.0)?, [[0f32]; 2]);
+    ///     for layer in [1, 0] {
+    ///         gradients[layer] = [(layer + group.rank()) as f32]; // the backward pass
+    ///         step.ready(layer, TensorRef::new(&gradients[layer], &[1])?)?;
+    ///     }
+    ///     let lent = gradients.iter_mut().map(|gradient| TensorMut::new(gradient, &[1]).map(Gradient::new));
+    ///     step.finish(&mut lent.collect::<Result<Vec<_>, _>>()?)?;
+    ///     Ok(gradients)
+    /// })?;
+    /// assert_eq!(means, [[[0.5], [1.5]]; 2]);
+    /// # Ok::<(), rankwise::Error>(())
+    /// ```
+    pub fn begin(&mut self, weight: f64) -> Result<GradientStep<'_>> {
+        let mut step = GradientStep { sync: self, weight, overlap: None };
+        let Self { schedule, lanes, weight: earlier, present } = &mut *step.sync;
+        schedule.call_off();
+        let group = schedule.group().clone();
+        if group.size() > 1
+            && group.allows_threads()
+            && let Some(total) = schedule.begin(check_weight(weight).map(|()| *earlier + weight))?
+        {
+            let lanes = &mut *lock(lanes);
+            if lanes.courier.is_none() {
+                lanes.courier = Some(Courier::new(&group)?);
+            }
+            // A step that failed has left its sums under way.
+            (0..schedule.buckets().len())
+                .try_for_each(|bucket| in_lane!(lanes, schedule, bucket, |lane| lane.wait(bucket)))?;
+            step.overlap = Some(Overlap { factors: factors(weight, total), kept: vec![None; present.len()] });
+        }
+        Ok(step)
     }
 
     fn check(&self, gradients: &[Gradient], weight: f64) -> Result<()> {
         check_weight(weight)?;
-        if gradients.len() != self.parameters.len() {
-            return Err(Error::mismatch("the number of gradients", self.parameters.len(), gradients.len()));
+        if gradients.len() != self.present.len() {
+            return Err(Error::mismatch("the number of gradients", self.present.len(), gradients.len()));
         }
-        for (Parameter { name, dtype, shape }, Gradient { tensor, .. }) in self.parameters.iter().zip(gradients) {
-            if (*dtype, shape) != (tensor.dtype, &tensor.shape) {
-                let (expected, found) = (format!("{dtype}{shape:?}"), format!("{tensor:?}"));
-                return Err(Error::mismatch(format!("the gradient of {name:?}"), expected, found));
-            }
+        gradients.iter().enumerate().try_for_each(|(slot, gradient)| self.check_one(slot, (&gradient.tensor).into()))
+    }
+
+    fn check_one(&self, slot: usize, tensor: TensorRef) -> Result<()> {
+        let Some(Slot { name, dtype, shape, .. }) = self.schedule.slots().get(slot) else {
+            return Err(Error::invalid(format!("there is no parameter {slot} among {}", self.present.len())));
+        };
+        if (*dtype, &shape[..]) != (tensor.dtype, tensor.shape) {
+            let (expected, found) = (format!("{dtype}{shape:?}"), format!("{tensor:?}"));
+            return Err(Error::mismatch(format!("the gradient of {name:?}"), expected, found));
         }
         Ok(())
     }
+}
+
+fn factors(weight: f64, total: f64) -> Factors {
+    Factors { own: share(weight, total), accumulated: 1.0 / total }
 }
 
 impl fmt::Debug for GradientSync {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("GradientSync").field("parameters", &self.parameters.len()).finish_non_exhaustive()
+        formatter.debug_struct("GradientSync").field("parameters", &self.present.len()).finish_non_exhaustive()
     }
 }
 
-/// The gradients that are summed in `T`, as one flat sequence.
-#[derive(Default)]
-struct Lane<T> {
-    /// The weighted sum of the micro-batches so far; empty if there were none.
-    accumulated: Vec<T>,
-    bucket: Vec<T>,
-    scratch: Vec<T>,
+/// A backward pass whose gradients are averaged as they come. [`GradientSync::begin`] makes it.
+///
+/// Dropping it gives the step up, and discards what was accumulated. The ranks stay in step if all of them do so.
+#[must_use = "the gradients are averaged by `finish`"]
+pub struct GradientStep<'a> {
+    sync: &'a mut GradientSync,
+    weight: f64,
+    overlap: Option<Overlap>,
 }
 
-/// Some of one gradient's bytes, and their place in a window on the flat sequence.
-struct Piece {
-    gradient: usize,
-    bytes: Range<usize>,
-    place: Range<usize>,
+struct Overlap {
+    factors: Factors,
+    /// For each parameter that has been copied, whether it had a gradient.
+    kept: Vec<Option<bool>>,
 }
 
-impl<T: Sum> Lane<T> {
-    /// The flat sequence in windows of `len` elements, of which the last may be short.
-    fn windows(gradients: &[Gradient], len: usize) -> Vec<Vec<Piece>> {
-        let (mut windows, mut filled) = (Vec::<Vec<Piece>>::new(), len);
-        for (gradient, Gradient { tensor, .. }) in
-            gradients.iter().enumerate().filter(|(_, g)| T::takes(g.tensor.dtype))
-        {
-            let (size, mut done) = (tensor.dtype.size(), 0);
-            while done < tensor.bytes.len() {
-                if filled == len {
-                    windows.push(Vec::new());
-                    filled = 0;
-                }
-                let count = ((tensor.bytes.len() - done) / size).min(len - filled);
-                let piece = Piece { gradient, bytes: done..done + count * size, place: filled..filled + count };
-                (done, filled) = (piece.bytes.end, piece.place.end);
-                windows.last_mut().expect("a window was opened").push(piece);
-            }
-        }
-        windows
+impl GradientStep<'_> {
+    /// Copies the gradient of the parameter in place `parameter`, which may then start to travel. It never waits.
+    ///
+    /// Gradients may come in any order, and differently on each rank. **Call it again if the gradient changes.**
+    pub fn ready<'t>(&mut self, parameter: usize, gradient: impl Into<TensorRef<'t>>) -> Result<()> {
+        let gradient = gradient.into();
+        self.sync.check_one(parameter, gradient).map(|()| self.report(parameter, Some(gradient)))
     }
 
-    fn accumulate(&mut self, gradients: &[Gradient], weight: f64) {
-        let len = RING_CHUNK / size_of::<T>();
-        for (window, start) in Self::windows(gradients, len).iter().zip((0..).step_by(len)) {
-            for Piece { gradient, bytes, place } in window {
-                self.accumulated.resize(self.accumulated.len().max(start + place.end), T::default());
-                if let Gradient { tensor, present: true } = &gradients[*gradient] {
-                    let values = T::widen(tensor.dtype, &tensor.bytes[bytes.clone()], &mut self.scratch);
-                    add_scaled(&mut self.accumulated[start..][place.clone()], values, weight);
+    /// Does what [`GradientSync::average`] does. `gradients` may hold some that were never [`ready`](Self::ready).
+    pub fn finish(mut self, gradients: &mut [Gradient]) -> Result<f64> {
+        let (weight, checked) = (self.weight, self.sync.check(gradients, self.weight));
+        for (slot, gradient) in gradients.iter().enumerate().filter(|_| checked.is_ok()) {
+            if self.overlap.as_ref().is_some_and(|overlap| overlap.kept[slot].unwrap_or(false) != gradient.present) {
+                self.report(slot, gradient.values());
+            }
+        }
+        self.start_the_rest();
+        let GradientSync { schedule, lanes, weight: earlier, present } = &mut *self.sync;
+        let present = present.iter().zip(&*gradients).map(|(&had, gradient)| had || (gradient.present && weight > 0.0));
+        let finish = schedule.finish(checked.map(|()| *earlier + weight), present.collect())?;
+
+        let (schedule, lanes, factors) = (&*schedule, &mut *lock(lanes), factors(weight, finish.total));
+        let mut exchange = schedule.transfers();
+        for (bucket, task) in finish.tasks.into_iter().enumerate() {
+            in_lane!(lanes, schedule, bucket, |lane| match task {
+                Task::Skip => Ok(()),
+                Task::Take => lane.take(schedule, bucket, gradients),
+                Task::Send => lane.send(&mut exchange, (schedule, bucket), gradients, factors),
+            })?;
+        }
+        if self.overlap.is_some() {
+            // The courier must be out of MPI when this returns.
+            (0..schedule.buckets().len())
+                .try_for_each(|bucket| in_lane!(lanes, schedule, bucket, |lane| lane.wait(bucket)))?;
+        }
+        for (gradient, present) in gradients.iter_mut().zip(finish.present) {
+            gradient.present = present;
+            if !present {
+                gradient.tensor.bytes.fill(0);
+            }
+        }
+        Ok(finish.total)
+    }
+
+    fn report(&mut self, slot: usize, values: Option<TensorRef>) {
+        self.keep(slot, values);
+        let leaving = self.sync.schedule.ready(slot);
+        self.start(leaving);
+    }
+
+    fn keep(&mut self, slot: usize, values: Option<TensorRef>) {
+        let Some(Overlap { factors, kept }) = &mut self.overlap else { return };
+        let (schedule, lanes) = (&self.sync.schedule, &mut *lock(&self.sync.lanes));
+        in_lane!(lanes, schedule, schedule.bucket_of(slot), |lane| lane.keep(schedule, slot, values, *factors));
+        kept[slot] = Some(values.is_some());
+    }
+
+    fn start(&mut self, buckets: Vec<usize>) {
+        for bucket in buckets {
+            for (slot, _) in self.sync.schedule.buckets()[bucket].members.clone() {
+                if self.overlap.as_ref().is_some_and(|overlap| overlap.kept[slot].is_none()) {
+                    self.keep(slot, None);
                 }
+            }
+            let lanes = &mut *lock(&self.sync.lanes);
+            if let Some(courier) = &lanes.courier {
+                in_lane!(lanes, self.sync.schedule, bucket, |lane| lane.start(courier, bucket));
             }
         }
     }
 
-    fn average(
-        &mut self,
-        exchange: &mut Exchange,
-        bucket_bytes: usize,
-        gradients: &mut [Gradient],
-        weight: f64,
-        total: f64,
-    ) -> Result<()> {
-        let len = bucket_bytes / size_of::<T>();
-        for (window, start) in Self::windows(gradients, len).iter().zip((0..).step_by(len)) {
-            let filled = window.last().map_or(0, |piece| piece.place.end);
-            self.bucket.resize(self.bucket.len().max(filled), T::default());
-            let bucket = &mut self.bucket[..filled];
-            for Piece { gradient, bytes, place } in window {
-                match &gradients[*gradient] {
-                    Gradient { tensor, present: true } if weight > 0.0 => {
-                        let values = T::widen(tensor.dtype, &tensor.bytes[bytes.clone()], &mut self.scratch);
-                        set_scaled(&mut bucket[place.clone()], values, weight / total);
-                    }
-                    _ => bucket[place.clone()].fill(T::default()),
-                }
-            }
-            add_scaled(bucket, self.accumulated.get(start..).unwrap_or_default(), 1.0 / total);
-            exchange.all_reduce(bucket, Reduce::Sum)?;
-            for Piece { gradient, bytes, place } in window {
-                let tensor = &mut gradients[*gradient].tensor;
-                T::narrow(&bucket[place.clone()], tensor.dtype, &mut tensor.bytes[bytes.clone()]);
-            }
+    fn start_the_rest(&mut self) {
+        if self.overlap.is_some() {
+            let rest = self.sync.schedule.rest();
+            self.start(rest);
         }
-        self.accumulated.clear();
-        Ok(())
+    }
+}
+
+impl Drop for GradientStep<'_> {
+    fn drop(&mut self) {
+        self.start_the_rest();
+        self.sync.weight = 0.0;
+        self.sync.present.fill(false);
+        let lanes = &mut *lock(&self.sync.lanes);
+        lanes.singles.discard_accumulated();
+        lanes.doubles.discard_accumulated();
+    }
+}
+
+impl fmt::Debug for GradientStep<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("GradientStep").field("weight", &self.weight).finish_non_exhaustive()
     }
 }

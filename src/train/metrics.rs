@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::gradients::check_weight;
+use super::weights::check_weight;
 use crate::comm::Group;
 use crate::error::{Error, Result};
 

@@ -3,16 +3,19 @@
 //! Gradients and metrics are **weighted**: each rank gives its mean and what that is a mean of, such as its rows or
 //! tokens. So any number of ranks computes what one would, however unequal their slices.
 
+pub(crate) mod buckets;
 mod checkpoint;
+mod forecast;
 mod gradients;
+mod lane;
 mod metrics;
 mod replicas;
 mod scaling;
+pub(crate) mod schedule;
+pub(crate) mod weights;
 
 pub use self::checkpoint::{Checkpoint, load_checkpoint, save_checkpoint};
-pub use self::gradients::{Gradient, GradientSync};
-#[cfg(feature = "torch")]
-pub(crate) use self::gradients::{check_gradient_dtype, check_weight, sum_weights};
+pub use self::gradients::{Gradient, GradientStep, GradientSync};
 pub use self::metrics::average_metrics;
 pub use self::replicas::{broadcast_tensors, expect_same_tensors, model_hash};
 #[cfg(feature = "torch")]

@@ -7,9 +7,9 @@ use crate::comm::Number;
 use crate::tensor::DType;
 
 /// A type that gradients are summed in. `bytes` hold as many aligned elements of `dtype` as there are `sums`.
-pub(super) trait Sum: Number + Default + std::ops::Add<Output = Self> + std::ops::Mul<Output = Self> {
-    /// Whether gradients of `dtype` are summed in this type.
-    fn takes(dtype: DType) -> bool;
+pub(super) trait Sum:
+    Number + Default + Send + std::ops::Add<Output = Self> + std::ops::Mul<Output = Self>
+{
     fn from_f64(value: f64) -> Self;
     /// The elements as this type, converted into `scratch` where they have to be.
     fn widen<'a>(dtype: DType, bytes: &'a [u8], scratch: &'a mut Vec<Self>) -> &'a [Self];
@@ -17,10 +17,6 @@ pub(super) trait Sum: Number + Default + std::ops::Add<Output = Self> + std::ops
 }
 
 impl Sum for f32 {
-    fn takes(dtype: DType) -> bool {
-        matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
-    }
-
     fn from_f64(value: f64) -> Self {
         value as f32
     }
@@ -39,10 +35,6 @@ impl Sum for f32 {
 }
 
 impl Sum for f64 {
-    fn takes(dtype: DType) -> bool {
-        dtype == DType::F64
-    }
-
     fn from_f64(value: f64) -> Self {
         value
     }

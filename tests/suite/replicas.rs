@@ -62,6 +62,63 @@ fn ranks_compute_what_one_would(group: &Group) -> Result<()> {
     Ok(())
 }
 
+fn lend(values: &mut [Vec<f32>], absent: usize) -> Vec<Gradient<'_>> {
+    let lent = values.iter_mut().enumerate().map(|(number, values)| {
+        let len = values.len();
+        let tensor = TensorMut::new(values, &[len]).unwrap();
+        if number == absent { Gradient::absent(tensor) } else { Gradient::new(tensor) }
+    });
+    lent.collect()
+}
+
+/// On three ranks, where the order of a sum shows.
+fn overlap_changes_no_bit(group: &Group) -> Result<()> {
+    const LENS: [usize; 5] = [300_001, 0, 270_000, 7, 200_000];
+    let new_sync = || GradientSync::new(group, LENS.map(|len| (len.to_string(), DType::F32, [len])));
+    let (mut eager, mut late, rank) = (new_sync()?, new_sync()?, group.rank());
+    // What each rank reports, in order, and the gradient that it lacks. The first of two reports is not final.
+    let cases: [[(&[usize], usize); 3]; 6] = [
+        [(&[4, 3, 2, 1], 0); 3],
+        [(&[4, 3, 2, 1], 0); 3],
+        [(&[4, 3, 2, 1], 0), (&[4, 3, 2, 1, 0, 4], 9), (&[4, 3, 2, 1], 2)],
+        [(&[0, 1, 2, 3, 4], 9), (&[], 9), (&[2, 2, 0], 4)],
+        [(&[4], 9), (&[4, 3, 2, 1, 0], 9), (&[], 9)],
+        [(&[4, 3, 2, 1, 0], 9); 3],
+    ];
+    for (number, case) in cases.iter().enumerate() {
+        let ((reports, absent), weight) = (case[rank], ((rank + number) % 4) as f64);
+        let values = |len| (0..len).map(|place| 1.0 / (1 + place % 97 + rank + number) as f32).collect::<Vec<_>>();
+        let (mut found, mut expected) = (LENS.map(values), LENS.map(values));
+        if number == 3 {
+            eager.accumulate(&lend(&mut found, 2), 5.0)?;
+            late.accumulate(&lend(&mut expected, 2), 5.0)?;
+        }
+        let mut step = eager.begin(weight)?;
+        for (place, &slot) in reports.iter().enumerate() {
+            let early = vec![f32::NAN; LENS[slot]];
+            let values = if reports[place + 1..].contains(&slot) { &early } else { &found[slot] };
+            step.ready(slot, TensorRef::new(values, &[LENS[slot]])?)?;
+        }
+        assert_fails(step.ready(5, TensorRef::new(&[0f32], &[1])?), &["no parameter 5"]);
+        assert_fails(step.ready(3, TensorRef::new(&[0f32], &[1])?), &["the gradient of \"7\""]);
+        group.barrier()?;
+        if number == 4 {
+            continue; // all give the step up
+        }
+        let (mut ours, mut theirs) = (lend(&mut found, absent), lend(&mut expected, absent));
+        assert_eq!(step.finish(&mut ours)?, late.average(&mut theirs, weight)?);
+        assert!(ours.iter().map(Gradient::is_present).eq(theirs.iter().map(Gradient::is_present)));
+        assert!(found == expected, "case {number}");
+    }
+    assert_fails(eager.begin(1.0 - rank as f64), &["rank 2", "the weight"]);
+    Ok(())
+}
+
+#[test]
+fn a_step_that_overlaps_gives_the_same_bits() {
+    run_threads(3, overlap_changes_no_bit).unwrap();
+}
+
 #[test]
 fn any_rank_count_computes_what_one_rank_would() {
     for size in [1, 2, 3, 8] {
@@ -72,7 +129,8 @@ fn any_rank_count_computes_what_one_rank_would() {
 #[test]
 #[cfg_attr(not(feature = "mpi"), ignore = "needs --features mpi")]
 fn gradients_are_averaged_under_mpirun() {
-    Job::new(ranks_compute_what_one_would).run(3, temporary().path(), "").succeeded();
+    let job = Job::new(|group| ranks_compute_what_one_would(group).and_then(|()| overlap_changes_no_bit(group)));
+    job.run(3, temporary().path(), "").succeeded();
 }
 
 #[test]

@@ -1,0 +1,188 @@
+"""Starting the sums of gradients while the backward pass runs.
+
+Copies travel, and `.grad` keeps this rank's own values until the block ends. The schedule hears of each later change to
+one, and has its bucket summed again. So the block may hold any number of backward passes, or clip or unscale.
+"""
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten
+from torch.utils.weak import WeakIdKeyDictionary
+
+from rankwise import _buckets, _group, _native, _side_link
+from rankwise._buckets import GRADIENT, Entry, Ranks
+
+
+class _Untouched(torch.Tensor):
+    """A gradient's class until Python next uses it. Its version misses writes through `.data`, and GradScaler's."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for each in tree_flatten((args, kwargs))[0]:
+            _release(each)
+        return func(*args, **(kwargs or {}))
+
+
+def _release(tensor: Any) -> None:
+    if type(tensor) is _Untouched:
+        tensor.__class__ = torch.Tensor
+
+
+class _Sighting:
+    """A parameter's gradient, as it was when the schedule last heard of it."""
+
+    def __init__(self, param: torch.Tensor) -> None:
+        self._param, self.grad = param, param.grad
+        self.values: torch.Tensor | None = None
+        _release(self.grad)
+        if self.grad is not None:
+            self._version = self.grad._version
+            self.values = _buckets.memory(self.grad)
+            if type(self.grad) is torch.Tensor:
+                self.grad.__class__ = _Untouched
+
+    def end(self) -> bool:
+        """Returns whether it may have changed since."""
+        if self.grad is None:
+            return self._param.grad is not None
+        was_touched = type(self.grad) is not _Untouched  # or is of a class of its own, and could not be marked
+        _release(self.grad)
+        return was_touched or self._param.grad is not self.grad or self.grad._version != self._version
+
+
+class EarlySums:
+    """One copy of a model's gradients, which is kept from step to step. It does not keep the model alive."""
+
+    def __init__(self, core: _native.Group, plan: _buckets.Plan, link: _side_link.SideLink) -> None:
+        self.core, self.plan, self._link = core, plan, link
+        buckets = {number: bucket for number, bucket in enumerate(plan.buckets) if bucket.role == GRADIENT}
+        self.flats = {number: plan.allocate(each.place, each.length, each.dtype) for number, each in buckets.items()}
+        self.parts = {
+            number: [(slot, plan.part(self.flats[number], slot, start)) for slot, start in bucket.members]
+            for number, bucket in buckets.items()
+        }
+        self._works: dict[int, Any] = {}
+
+    def start(self, number: int) -> None:
+        if len(self.flats[number]):
+            self._works[number] = self._link.start(self.flats[number], self.plan.buckets[number].place)
+
+    def under_way(self) -> list[int]:
+        return list(self._works)
+
+    def wait(self, number: int) -> None:
+        if number in self._works:
+            self._link.wait(self._works.pop(number), self.plan.buckets[number].place)
+
+
+class _Backward:
+    """The hooks of one block."""
+
+    def __init__(self, sums: EarlySums, entries: list[Entry], share: float) -> None:
+        self._sums, self._schedule, self._share = sums, sums.plan.schedule, share
+        self._params = {slot: entry.tensor for slot, entry in enumerate(entries) if entry.role == GRADIENT}
+        self._sightings: dict[int, _Sighting] = {}
+        self._leaving: deque[int] = deque()
+        self._gpus = [device for device in sums.plan.layout.devices if device.type == "cuda"]
+        self._streams = {torch.cuda.current_stream(device) for device in self._gpus}
+        self._lock = threading.Lock()  # autograd has a thread for each device
+        self._hooks: list[Any] = []
+
+    def attach(self) -> None:
+        for slot, param in self._params.items():
+            if param.requires_grad and param.is_leaf:
+                hook = functools.partial(self._ready, slot)
+                self._hooks.append(param.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
+
+    def _ready(self, slot: int, param: torch.Tensor) -> None:
+        with self._lock, torch.no_grad():
+            if self._gpus and param.is_cuda:
+                self._streams.add(torch.cuda.current_stream(param.device))
+            self._sight(slot)
+            self._start(self._schedule.ready(slot))
+
+    def _sight(self, slot: int) -> None:
+        if earlier := self._sightings.pop(slot, None):
+            _release(earlier.grad)
+        self._sightings[slot] = _Sighting(self._params[slot])
+
+    def _start(self, buckets: list[int]) -> None:
+        self._leaving.extend(buckets)
+        while self._leaving:
+            number = self._leaving[0]
+            for stream in self._streams:
+                if stream != (current := torch.cuda.current_stream(stream.device)):
+                    current.wait_stream(stream)
+            for slot, part in self._sums.parts[number]:
+                try:
+                    if slot not in self._sightings:
+                        self._sight(slot)
+                    _buckets.pack(part, self._sightings[slot].values, self._share)
+                except RuntimeError:  # a sparse gradient, say, which all ranks hear of at the end of the block
+                    self._leaving.extend(self._schedule.ready(slot))
+            self._sums.start(number)
+            self._leaving.popleft()
+
+    def end(self) -> None:
+        """Starts every sum that is left. The other ranks start theirs even if this one has failed."""
+        for hook in self._hooks:
+            hook.remove()
+        with self._lock, torch.no_grad():
+            changed = [slot for slot, sighting in self._sightings.items() if sighting.end()]
+            try:
+                for slot in changed:
+                    self._sight(slot)
+                self._start([number for slot in changed for number in self._schedule.ready(slot)])
+                self._start(self._schedule.rest())
+            finally:
+                for sighting in self._sightings.values():
+                    _release(sighting.grad)
+
+
+# By a model's first parameter.
+_kept: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+
+
+def _sums_for(ranks: Ranks, operation: str, entries: list[Entry]) -> EarlySums:
+    layout, key = _buckets.describe(ranks, entries), entries[0].tensor
+    if key not in _kept or (_kept[key].core, _kept[key].plan.layout) != (ranks.core, layout):
+        _kept.pop(key, None)  # before the next is allocated
+        _kept[key] = EarlySums(ranks.core, _buckets.Plan(ranks.core, operation, layout), _side_link.of(ranks))
+    sums: EarlySums = _kept[key]
+    return sums
+
+
+@contextlib.contextmanager
+def during_backward(
+    ranks: Ranks, operation: str, listing: Callable[[], list[Entry]], weight: float
+) -> Iterator[EarlySums | None]:
+    """Gives None if the ranks do not overlap this step. mpi4py's transfers would not advance without a caller."""
+    if _group.torch_distributed() is None or (link := _side_link.of(ranks)).is_busy:
+        yield None
+        return
+    try:
+        entries = listing()
+        sums = _sums_for(ranks, operation, entries)
+    except Exception:  # a lazy module, say; if it lasts to the end of the block, it is raised there
+        sums = None
+    schedule = sums.plan.schedule if sums else _native.Schedule(ranks.core, operation, [], 0)
+    if (share := schedule.begin(weight)) is None or sums is None:
+        yield None
+        return
+    for place in sorted({sums.plan.buckets[number].place for number in sums.flats}):
+        link.open(ranks, place, sums.plan.layout.devices[place])
+    for number in sums.under_way():  # a block that failed has left its sums under way
+        sums.wait(number)
+    backward, link.is_busy = _Backward(sums, entries, share), True
+    try:
+        backward.attach()
+        yield sums
+    finally:
+        link.is_busy = False
+        backward.end()
