@@ -16,6 +16,7 @@ import augment
 import caches
 import collectives
 import general
+import overlap
 import plans
 import report
 import sampling
@@ -26,7 +27,7 @@ from measure import Figure, Result, Workload
 from peers.sources import MissingSourceError
 
 # Each takes the speech corpus and a scratch folder.
-Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Figure]]]
+Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Result | Figure]]]
 
 LOADER: Groups = {
     "loader": general.loader,
@@ -48,6 +49,7 @@ REPLACEMENTS: Groups = {
     "store": stores.records,
     "embeddings": stores.embeddings,
     "collectives": collectives.collectives,
+    "overlap": overlap.overlap,
     "scale": scale.scale,
 }
 GROUPS = LOADER | REPLACEMENTS

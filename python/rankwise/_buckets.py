@@ -59,7 +59,7 @@ class Ranks:
         return f"{device.type}:" in dist.get_backend_config(self.torch)
 
     def members(self) -> list[int]:
-        return dist.get_process_group_ranks(self.torch or dist.group.WORLD)  # type: ignore[arg-type]
+        return dist.get_process_group_ranks(self.torch or dist.group.WORLD)
 
 
 def _is_distributed(tensor: torch.Tensor) -> bool:

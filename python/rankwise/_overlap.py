@@ -31,7 +31,7 @@ class _Untouched(torch.Tensor):
 
 def _release(tensor: Any) -> None:
     if type(tensor) is _Untouched:
-        tensor.__class__ = torch.Tensor
+        tensor.__class__ = torch.Tensor  # type: ignore[assignment]
 
 
 class _Sighting:
@@ -98,7 +98,7 @@ class _Backward:
         for slot, param in self._params.items():
             if param.requires_grad and param.is_leaf:
                 hook = functools.partial(self._ready, slot)
-                self._hooks.append(param.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
+                self._hooks.append(param.register_post_accumulate_grad_hook(hook))
 
     def _ready(self, slot: int, param: torch.Tensor) -> None:
         with self._lock, torch.no_grad():
@@ -146,7 +146,7 @@ class _Backward:
 
 
 # By a model's first parameter.
-_kept: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_kept: Any = WeakIdKeyDictionary()
 
 
 def _sums_for(ranks: Ranks, operation: str, entries: list[Entry]) -> EarlySums:

@@ -3,6 +3,9 @@
 //! That depends on the list of tensors alone. So the order of every sum, and with it every bit of the result, is the
 //! same whether or not a step overlaps its backward pass, and after a resume.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 
@@ -12,7 +15,7 @@ const LEAST_BYTES: usize = 1 << 20;
 const MOST_BYTES: usize = 32 << 20;
 
 /// What becomes of a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Its mean by the ranks' weights. A rank may lack it.
     Gradient,
@@ -89,20 +92,20 @@ pub(super) fn lay_out(slots: &[Slot]) -> Vec<Bucket> {
         0 => MOST_BYTES,
         total => (total / BUCKETS_WANTED).clamp(LEAST_BYTES, MOST_BYTES),
     };
-    let mut buckets = Vec::<Bucket>::new();
+    let (mut buckets, mut open) = (Vec::<Bucket>::new(), HashMap::new());
     for (number, slot) in slots.iter().enumerate().rev() {
         let (role, dtype, place) = (slot.role, slot.travels_as(), slot.place);
-        let open = buckets.iter().rposition(|bucket| (bucket.role, bucket.dtype, bucket.place) == (role, dtype, place));
-        // A bias and a norm are not worth a message of their own, so they go with the large tensor that follows.
         let most = most_bytes / dtype.size();
-        let fits = |bucket: &Bucket| bucket.len < most / 16 || bucket.len.saturating_add(slot.len()) <= most;
-        let chosen = open.filter(|&open| fits(&buckets[open])).unwrap_or_else(|| {
+        // Biases and norms have buckets of their own, since a weight that shared one would often wait for them.
+        let kind = (role, dtype, place, slot.len() < most / 16);
+        if open.get(&kind).is_none_or(|&open: &usize| buckets[open].len.saturating_add(slot.len()) > most) {
+            open.insert(kind, buckets.len());
             buckets.push(Bucket { role, dtype, place, members: Vec::new(), len: 0 });
-            buckets.len() - 1
-        });
-        let bucket = &mut buckets[chosen];
+        }
+        let bucket = &mut buckets[open[&kind]];
         bucket.members.push((number, bucket.len));
         bucket.len = bucket.len.saturating_add(slot.len());
     }
+    buckets.sort_by_key(|bucket| Reverse(bucket.members.last().copied()));
     buckets
 }
