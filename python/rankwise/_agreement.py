@@ -1,8 +1,8 @@
 """Noticing that ranks follow different plans, through torch.distributed's store and with no collective.
 
-Loaders of one rank count whose manifests have the same names share a key, which holds the plan that a rank last took
-up. A rank that takes up another is at odds with that one, unless either has made a loader for the other's plan too:
-then one is merely ahead, or has a loader of its own on the side.
+Loaders of one rank count and group whose manifests have the same names share a key, which holds the plan that a rank
+last took up. A rank that takes up another is at odds with that one, unless either has made a loader for the other's
+plan too: then one is merely ahead, or has a loader of its own on the side.
 """
 
 import hashlib
@@ -26,11 +26,20 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
+def _members(group: Any) -> list[int]:
+    """The ranks of a group that is not the whole job."""
+    if group is None or (dist := _group.torch_distributed()) is None:
+        return []
+    members: list[int] = dist.get_process_group_ranks(_group.process_group(group))
+    return members if len(members) < dist.get_world_size() else []
+
+
 class Agreement:
-    def __init__(self, parts: list[tuple[str, str]], world_size: int) -> None:
+    def __init__(self, parts: list[tuple[str, str]], world_size: int, group: Any = None) -> None:
         """`parts` has a name and a digest for each manifest, and for the settings."""
         self._names, self._digests = [name for name, _ in parts], [digest for _, digest in parts]
-        self._key, self._plan = _digest([world_size, self._names]), _digest(parts)
+        self._members = _members(group)
+        self._key, self._plan = _digest([world_size, self._names, self._members]), _digest(parts)
         self._world_size, self._is_settled = world_size, world_size == 1
         _made[self._key].add(self._plan)
 
@@ -44,7 +53,7 @@ class Agreement:
         except RuntimeError as error:  # the rank that serves the store may have ended
             logger.warning("cannot check that the other ranks follow this loader's plan: %s", error)
             other = None
-        if other and size == self._world_size:
+        if other and (size == self._world_size or self._members):
             raise MismatchError(
                 f"{self._difference(rank, other)}, so some rows would come twice and others never. Give all ranks the "
                 "same files and settings; if audio came or went between their indexings, delete the indexes, and "

@@ -1,6 +1,7 @@
 """What happens to a batch between the core and the trainer: a transform on a thread, and the move to a device."""
 
 import copy
+import functools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -55,32 +56,69 @@ def _ahead(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def moved(batch: Any, device: torch.device | None) -> Any:
+    if device is None:
+        return batch
+    return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+
+class _Copier:
+    """Copies batches to a GPU on a stream of its own, so that a copy overlaps the step before its batch's."""
+
+    def __init__(self, device: torch.device) -> None:
+        # Each thread has a current device of its own, so this is settled on the trainer's.
+        self.device = torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+        self._stream = _stream_for(self.device)
+
+    def start(self, batch: Any) -> tuple[Any, "torch.cuda.Event"]:
+        """Off the trainer's thread. torch keeps pinned memory from being used again until its copy has ended."""
+
+        def send(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.pin_memory().to(self.device, non_blocking=True) if tensor.is_cpu else tensor
+
+        with torch.cuda.stream(self._stream):
+            return map_tensors(batch, send), self._stream.record_event()
+
+    def hand_over(self, started: tuple[Any, "torch.cuda.Event"]) -> Any:
+        """On the trainer's thread. Its stream waits for the copy, and the thread does not."""
+        (batch, copied), stream = started, torch.cuda.current_stream(self.device)
+        stream.wait_event(copied)
+
+        def adopt(tensor: torch.Tensor) -> torch.Tensor:
+            tensor = tensor.to(self.device)  # a transform may have left it on another GPU
+            tensor.record_stream(stream)  # or a later copy could take its memory while the step still reads it
+            return tensor
+
+        return map_tensors(batch, adopt)
+
+
+@functools.cache
+def _stream_for(device: torch.device) -> "torch.cuda.Stream":
+    """One for good, since torch keeps freed memory apart for each stream."""
+    return torch.cuda.Stream(device)
+
+
 def prepared(
     batches: Generator[tuple[Any, _Tag], None, None],
     transform: Callable[[Any], Any] | None,
     device: torch.device | None,
 ) -> Generator[tuple[Any, _Tag], None, None]:
     """Each batch transformed and then moved, with its tag. Without a transform or a GPU, no thread starts."""
-    is_cuda = device is not None and device.type == "cuda"
-    if device is not None and is_cuda and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())  # which each thread has one of
+    copier = _Copier(device) if device is not None and device.type == "cuda" else None
 
-    def prepare(batch: Any) -> Any:
+    def transformed(batch: Any) -> Any:
         if transform is not None and (batch := transform(batch)) is None:
             raise InvalidArgumentError("transform returned None; it has to return the batch")
         return batch
 
-    def prepare_for_cuda(batch: Any) -> Any:
-        with torch.cuda.device(device):
-            return map_tensors(prepare(batch), lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
+    def prepare(batch: Any) -> Any:
+        if copier is None:
+            return transformed(batch)
+        with torch.cuda.device(copier.device):
+            return copier.start(transformed(batch))
 
-    def send(tensor: torch.Tensor) -> torch.Tensor:
-        """On the trainer's thread, so that the copy joins its stream."""
-        return tensor.to(device, non_blocking=is_cuda)
-
-    has_work = transform is not None or is_cuda
-    ready = _ahead(batches, prepare_for_cuda if is_cuda else prepare) if has_work else batches
+    ready = _ahead(batches, prepare) if transform is not None or copier else batches
     # Or else a traceback would keep their threads running.
     with closing(batches), closing(ready):
         for batch, tag in ready:
-            yield (batch if device is None else map_tensors(batch, send)), tag
+            yield (copier.hand_over(batch) if copier else moved(batch, device)), tag

@@ -4,29 +4,20 @@ import json
 import operator
 import os
 import threading
-import time
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch.utils.data import IterableDataset, get_worker_info
 
-from rankwise import _group, _native
-from rankwise._agreement import Agreement
-from rankwise._ahead import prepared
+from rankwise import _callers, _following, _group, _native
+from rankwise._loan import Lender, Loan
+from rankwise._opened import Batch, Epoch, Opened, refuse_workers
 from rankwise.errors import InvalidArgumentError, RankwiseError
 
-Batch = dict[str, Any]
-
-# A lock for each loader's first use. It is kept apart, so that a loader can be pickled or copied until then.
+# A lock for each loader's first use. It is kept apart, so that a loader can be pickled or copied.
 _opening: "weakref.WeakKeyDictionary[Loader, threading.RLock]" = weakref.WeakKeyDictionary()
-
-
-class _Position(NamedTuple):
-    cursor: "_native.Cursor"
-    epoch: int
-    length: int
-    state: str
 
 
 def _plain(value: Any) -> Any:
@@ -53,79 +44,17 @@ def _to_json(keys: Mapping[str, Any]) -> str:
     return "{" + ",".join(entry(*pair) for pair in keys.items()) + "}"
 
 
-class _Opened:
-    """The core, which may have gone further than the trainer has."""
-
-    def __init__(self, settings: str, group: _native.Group) -> None:
-        self.core, self.place = _native.Loader(settings, group), (group.rank, group.size)
-        self.observer, self.agreement = self.core.observer(), Agreement(self.core.agreement(), group.size)
-        self.given = _Position(*self.core.position())
-        self.has_given_any, self.waited = False, 0.0
-        # Stands for the one iterator that may go on.
-        self.turn = object()
-
-    def move(self, how: Callable[[], None]) -> None:
-        self.turn = object()
-        self.core.seek(self.given.cursor)
-        how()
-        self.given = _Position(*self.core.position())
-
-    def rest_of_epoch(self, turn: object) -> Generator[tuple[Batch, _Position], None, None]:
-        try:
-            self.core.seek(self.given.cursor)
-            while (batch := self.core.next()) is not None:
-                yield batch, _Position(*self.core.position())
-        finally:
-            if self.turn is turn:
-                self.core.stop_threads()
-
-
-class _Epoch(Iterator[Batch]):
-    """Unlike a generator, it goes on after an exception, with the batch that was not given."""
-
-    def __init__(self, loader: "Loader", opened: _Opened) -> None:
-        self._loader, self._opened, self._turn, self._epoch = loader, opened, opened.turn, opened.given.epoch
-        self._batches: Iterator[tuple[Batch, _Position]] | None = None
-        self._process, self._is_over = os.getpid(), False
-
-    def __next__(self) -> Batch:
-        loader, opened, asked = self._loader, self._opened, time.perf_counter()
-        if opened.has_given_any:
-            opened.agreement.check()
-        if self._is_over:
-            self._batches = None
-            raise StopIteration
-        if opened.turn is not self._turn:
-            raise RankwiseError("this iterator was ended by a later iter(), set_epoch() or load_state_dict()")
-        if self._process != os.getpid():
-            _refuse_workers()
-            self._batches, self._process = None, os.getpid()  # the transform's thread is not here
-        # While it runs, only this frame holds it, so that an exception anywhere below starts it anew.
-        batches, self._batches = self._batches, None
-        batches = batches or prepared(opened.rest_of_epoch(self._turn), loader.transform, loader.device)
-        batch, position = next(batches)
-        opened.waited += time.perf_counter() - asked
-        # No call follows, so no signal handler comes between counting the batch and giving it.
-        self._batches, self._is_over = batches, position.epoch != self._epoch
-        opened.given, opened.has_given_any = position, True
-        return batch
-
-
-def _refuse_workers() -> None:
-    if torch.utils.data.get_worker_info() is not None:
-        raise RankwiseError(
-            "in a DataLoader's workers, a Loader would give each row once a worker, and the same epoch each time. It "
-            "has threads of its own: loop over it directly, or set num_workers=0"
-        )
-
-
-class Loader:
+class Loader(IterableDataset[Batch]):
     """This rank's slice of each step, as dicts. Every rank gets the same number of them.
 
     `data` and the `settings` are a recipe's keys. Unless `rank` and `world_size` are given, the place is that in
-    `group` or else in the job, at first use; all those ranks then open the corpus together. `transform` turns each
-    batch into another on a thread, ahead of the step, and its result's tensors are moved to `device`.
+    `group` (a process group, or a mesh's dimension) or else in the job, at first use; all those ranks then open the
+    corpus together. `transform` turns each batch into another on a thread, ahead of the step, and its result's tensors
+    are moved to `device`.
     """
+
+    # Lightning calls `sampler.set_epoch`, as loops written for a `DistributedSampler` do, and reads the other.
+    sampler, batch_sampler = _callers.EpochSetter(), None
 
     def __init__(
         self,
@@ -133,7 +62,7 @@ class Loader:
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        group: "torch.distributed.ProcessGroup | None" = None,
+        group: Any = None,
         device: torch.device | str | int | None = None,
         transform: Callable[[Batch], Any] | None = None,
         **settings: Any,
@@ -150,32 +79,55 @@ class Loader:
             raise InvalidArgumentError(f"transform has to be a function, not a {type(transform).__name__}")
         self.device, self.transform = None if device is None else torch.device(device), transform
         self._group = group
-        self._opened: _Opened | None = None
+        self._opened: Opened | None = None
+        self._was_loaded = False
+        # Where a copy stands until its first use: at an epoch's top, or at a state.
+        self._copied_at: tuple[int, str | None] = 0, None
+        # What the workers that start next will get.
+        self._loan: Loan | None = None
 
     @classmethod
     def from_recipe(cls, path: str | os.PathLike[str], section: str = "train_data", **keys: Any) -> "Loader":
         """A section of a YAML recipe, with `keys` replaced. Paths among those are relative to the working folder."""
         return cls(**json.loads(_native.read_settings(path, section)) | keys)
 
-    def _open(self) -> _Opened:
+    def _open(self) -> Opened:
         if self._opened is None:
             with _opening.setdefault(self, threading.RLock()):  # a logging thread may be here too
                 if self._opened is None:
-                    group = _native.Group(*self._place, "") if self._place else _group.current(self._group)
-                    self._opened = _Opened(self._settings, group)
+                    ranks = _native.Group(*self._place, "") if self._place else _group.current(self._group)
+                    opened, (epoch, state) = Opened(self._settings, ranks, self._group), self._copied_at
+                    opened.move(lambda: opened.core.restore(state, True) if state else opened.core.set_epoch(epoch))
+                    self._opened = opened
         return self._opened
 
-    def __iter__(self) -> Iterator[Batch]:
-        """The epoch from its top; or, straight after `load_state_dict`, the rest of it."""
-        _refuse_workers()
+    def _open_for_loop(self) -> Opened:
+        _callers.refuse_second_sharding("a Loader", self._place)
+        _callers.refuse_batching_again(self)
         opened = self._open()
         if self._place is None and self._group is None and (now := _group.place()) != opened.place:
             raise RankwiseError(
                 "this loader was first used as rank {} of {}, and the process is now rank {} of {}. Start "
                 "torch.distributed before its first use, or give it rank and world_size".format(*opened.place, *now)
             )
-        opened.move(opened.core.begin_epoch)
-        return _Epoch(self, opened)
+        return opened
+
+    def _borrowed(self) -> Loan | None:
+        """Its loan, if this is a worker's copy of its `DataLoader`'s dataset."""
+        worker = get_worker_info()
+        return self._loan if worker is not None and worker.dataset is self else None
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The epoch from its top; or, straight after `load_state_dict`, the rest of it."""
+        if (loan := self._borrowed()) is None:
+            refuse_workers()
+            return Epoch(self, self._open_for_loop())
+        if _is_idle_worker():
+            return iter(())
+        # The trainer's process moves the batches.
+        self._opened, self.device = loan.opened(), None
+        self._opened.restore(json.dumps(loan.start()))
+        return Epoch(self, self._opened)
 
     def __len__(self) -> int:
         """The batches of this epoch, from its top."""
@@ -184,7 +136,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """It counts from 0, and moves on with an epoch's last batch."""
-        return self._opened.given.epoch if self._opened else 0
+        return self._opened.given.epoch if self._opened else self._copied_at[0]
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the top of `epoch`; but keeps the step of an epoch that has just been loaded."""
@@ -195,12 +147,20 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What the trainer has been given, as plain JSON. It is the same on every rank, and holds on any rank count."""
-        return dict(json.loads(self._open().given.state))
+        return {} if self._borrowed() and _is_idle_worker() else self._open().state()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """If the data or the settings have changed it raises; or, unless `strict`, starts the state's next epoch."""
+        if loan := self._borrowed():
+            if not _is_idle_worker():
+                loan.opened().restore(_to_json(state), bool(strict))
+                loan.start_at(loan.opened().state(), was_loaded=True)
+            return
         opened = self._open()
-        opened.move(lambda: opened.core.restore(_to_json(state), bool(strict)))
+        batch_ranks = opened.state()["batch_ranks"]
+        opened.restore(_to_json(state), bool(strict))
+        self._was_loaded = True
+        _callers.refuse_longer_epochs(batch_ranks, opened.state()["batch_ranks"])
 
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
@@ -215,5 +175,38 @@ class Loader:
         opened = self._open()
         return dict(json.loads(opened.observer.timings()), waited=opened.waited)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the corpus again, and goes on from where this stands. A group becomes a stated place."""
+        loan = self._loan if _lend_to_starting_worker() is self else None
+        own = self.__dict__ | {"_opened": None, "_loan": loan}
+        if self._group is not None:
+            own |= {"_group": None, "_place": _group.place(self._group)}
+        if self._opened is not None:
+            state = self._opened.state()
+            # A state would tie the copy to this process's rank count.
+            is_free = not self._was_loaded and state["step"] == state["micro_batch"] == 0
+            own["_copied_at"] = state["epoch"], None if is_free else json.dumps(state)
+        return own
+
+
+def _is_idle_worker() -> bool:
+    return (worker := get_worker_info()) is not None and worker.id > 0
+
+
+def _lend_to_starting_worker() -> Loader | None:
+    """The loader, if a `DataLoader` over one is starting a worker. A fork or a pickle is the only sign of that."""
+    iterator = _callers.torch_iterator()
+    if iterator is None or not isinstance(loader := iterator._dataset, Loader):
+        return None
+    if len(getattr(iterator, "_workers", ())) >= iterator._num_workers:
+        return None
+    if _following.follower_of(iterator) is None:
+        lender = Lender(loader, loader._settings, loader._open_for_loop)
+        loader._loan = lender.loan
+        _following.follow(iterator, lender)
+    return loader
+
+
+os.register_at_fork(before=_lend_to_starting_worker)
 
 Loader.__module__ = "rankwise"

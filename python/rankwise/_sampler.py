@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rankwise import _group, _native
+from rankwise import _callers, _following, _group, _native
 from rankwise._agreement import Agreement
 from rankwise.errors import InvalidArgumentError, RankwiseError
 
@@ -60,8 +60,11 @@ class BatchSampler:
     Every rank gives the `lengths` of the whole dataset, and either `batch_size` (rows for each rank) or `batch_tokens`
     (rows times the longest's length, for each rank). Those sizes are stated for `batch_ranks`, which defaults to a
     loaded state's, or else to the rank count. The place is `rank` of `world_size`, or else this process's in `group`
-    or in the job when it is used.
+    (a process group, or a mesh's dimension) or in the job when it is used.
     """
+
+    # Lightning calls `batch_sampler.sampler.set_epoch`.
+    sampler = _callers.EpochSetter()
 
     def __init__(
         self,
@@ -88,16 +91,23 @@ class BatchSampler:
         self._native = _native.Sampler(self._lengths, self._settings)
         if self._stated_place:
             self._native.take_place(*self._stated_place)
-        self._has_begun = False
+        self._has_begun = self._was_loaded = self._was_filler = False
         # How often the cursor was put elsewhere, which ends the iterations that are under way.
         self._jumps = 0
-        # What `__iter__` reads while `follow` starts a loader.
-        self._followed: _native.SamplerPass | None = None
+        # Workers that cannot be followed have taken batches, so the cursor may be ahead of the trainer.
+        self._is_ahead = False
 
     def __iter__(self) -> Iterator[Indices]:
-        if self._followed is not None:
-            return (Indices(*batch) for batch in iter(self._followed.copy().read_ahead, None))
-        return self._batches()
+        iterator = _callers.torch_iterator()
+        if iterator is None or iterator._num_workers == 0:
+            return self._batches(is_ahead=False)
+        # `StatefulDataLoader` asks for a state with each batch that it takes, and keeps track by itself.
+        is_stateful = hasattr(iterator, "state_dict")
+        if iterator._index_sampler is not self:
+            return self._batches(is_ahead=not is_stateful)
+        ahead = _ReadAhead(self, is_exact=is_stateful or getattr(iterator, "_in_order", True))
+        _following.follow(iterator, ahead)
+        return ahead
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which are as many in every epoch."""
@@ -113,27 +123,22 @@ class BatchSampler:
         epoch = _whole("epoch", epoch)
         self._jumps += epoch != self.epoch
         self._native.set_epoch(epoch)
+        self._is_ahead = False
 
     def follow(self, loader: Iterable[T]) -> Iterator[tuple[T, bool]]:
-        """Yields `(batch, is_filler)` for an epoch of a `DataLoader` that has this as its `batch_sampler`.
-
-        A loader's workers take indices ahead of the trainer. Here the state counts only the batches that were yielded.
-        """
+        """Yields `(batch, is_filler)` for an epoch of a `DataLoader` that has this as its `batch_sampler`."""
         if getattr(loader, "batch_sampler", None) is not self or not getattr(loader, "in_order", True):
             raise InvalidArgumentError("follow needs a DataLoader with this batch_sampler, and in_order left on")
-        own, deliver = self._begin()
-        self._followed = own.copy()
-        try:
-            batches = iter(loader)
-        finally:
-            self._followed = None
-        for batch in batches:
-            if (indices := deliver()) is None:
-                raise InvalidArgumentError("the loader gave more batches than its sampler has")
-            yield batch, indices.is_filler
+        for batch in loader:
+            yield batch, self._was_filler
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data that is the same on every rank, and holds on any rank count."""
+        """What the trainer has been given, as plain data. It is the same on every rank, and holds on any rank count."""
+        if self._is_ahead:
+            raise RankwiseError(
+                "a DataLoader's workers have taken batches that the trainer may not have got. For a state, make this "
+                "the DataLoader's own batch_sampler, and leave in_order on; or call set_epoch first"
+            )
         if not self._has_begun:
             self._native.take_place(*self._place())
         state: dict[str, Any] = json.loads(self._native.state())
@@ -145,11 +150,20 @@ class BatchSampler:
             text = json.dumps(state, default=lambda value: dict(value) if isinstance(value, Mapping) else value.item())
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise InvalidArgumentError(f"this is not a sampler's state: {error}") from error
+        batch_ranks = self._batch_ranks()
         self._native.restore(text)
-        self._jumps += 1
+        self._jumps, self._was_loaded, self._is_ahead = self._jumps + 1, True, False
+        _callers.refuse_longer_epochs(batch_ranks, self._batch_ranks())
+
+    def _batch_ranks(self) -> int:
+        placed = self._native.copy()
+        placed.take_place(*self._place())
+        return int(json.loads(placed.state())["batch_ranks"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_native": self._native.cursor(), "_followed": None}
+        own = self.__dict__ | {"_native": self._native.cursor()}
+        # A group cannot be pickled.
+        return own if self._group is None else own | {"_group": None, "_stated_place": self._place()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -159,19 +173,22 @@ class BatchSampler:
     def _place(self) -> tuple[int, int]:
         return self._stated_place or _group.place(self._group)
 
-    def _batches(self) -> Iterator[Indices]:
+    def _batches(self, is_ahead: bool) -> Iterator[Indices]:
         """It begins with its first batch, since a `DataLoader` makes iterators that it never uses."""
         _, deliver = self._begin()
         while (indices := deliver()) is not None:
+            self._is_ahead = is_ahead
             yield indices
 
     def _begin(self) -> tuple[_native.SamplerPass, Callable[[], Indices | None]]:
         """An iteration, and the function that takes its next batch and moves the cursor past it."""
+        _callers.refuse_second_sharding("a BatchSampler", self._stated_place)
         rank, size = self._place()
         self._native.take_place(rank, size)
-        self._has_begun = True
+        self._has_begun, self._is_ahead = True, False
         own, jumps, is_first = self._native.begin(), self._jumps, True
-        agreement = Agreement([(f"{name} (BatchSampler)", value) for name, value in self._native.agreement()], size)
+        parts = [(f"{name} (BatchSampler)", value) for name, value in self._native.agreement()]
+        agreement = Agreement(parts, size, self._group)
 
         def deliver() -> Indices | None:
             nonlocal is_first
@@ -182,6 +199,52 @@ class BatchSampler:
             if not is_first:
                 agreement.check()
             batch, is_first = self._native.deliver(own), False
+            self._was_filler = batch is not None and batch[1]
             return Indices(*batch) if batch else None
 
         return own, deliver
+
+
+class _ReadAhead(_following.Follower, Iterator[Indices]):
+    """What a `DataLoader` reads for its workers. The sampler's cursor moves only when the trainer gets a batch."""
+
+    def __init__(self, sampler: BatchSampler, is_exact: bool) -> None:
+        """Unless `is_exact`, batches arrive out of order, so their count does not say which were given."""
+        self._sampler, self._is_exact = sampler, is_exact
+        # A sampler and its iteration, which go ahead. They begin at first use, as `BatchSampler._batches` does.
+        self._scout: tuple[_native.Sampler, _native.SamplerPass] | None = None
+
+    def _begun(self) -> tuple[_native.Sampler, _native.SamplerPass]:
+        if self._scout is None:
+            own, self._deliver = self._sampler._begin()
+            self._scout, self._jumps = (self._sampler._native.copy(), own.copy()), self._sampler._jumps
+        return self._scout
+
+    def __next__(self) -> Indices:
+        scout, own = self._begun()
+        if (batch := scout.deliver(own)) is None:
+            raise StopIteration
+        return Indices(*batch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """`StatefulDataLoader` keeps one for each batch that it takes, until the trainer has that batch."""
+        return dict(json.loads(self._begun()[0].state()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sampler.load_state_dict(state)
+        self._scout = None
+
+    def restart(self, start_workers: Callable[[], None]) -> None:
+        start_workers()
+
+    def is_stale(self) -> bool:
+        return self._scout is not None and self._jumps != self._sampler._jumps
+
+    def count(self, batch: T) -> T:
+        epoch = self._sampler.epoch
+        self._deliver()
+        self._sampler._is_ahead = not self._is_exact and self._sampler.epoch == epoch
+        return batch
+
+    def count_failure(self) -> None:
+        self.count(None)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rankwise import _group, _native
+from rankwise import _callers, _group, _native
 from rankwise._agreement import Agreement
 from rankwise._config import (
     AudioProcessingConfig,
@@ -44,6 +44,17 @@ class SeqsBatch(NamedTuple):
     target_lengths: Tensor
     prefix_tokens: Tensor | None
 
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SeqsBatch":
+        """A copy with its tensors on `device`."""
+        return self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "SeqsBatch":
+        """A copy with its tensors in pinned memory."""
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "SeqsBatch":
+        return self._replace(**{name: change(each) for name, each in self._asdict().items() if each is not None})
+
 
 class _Halves(NamedTuple):
     speech_to_text: SeqsBatch
@@ -68,6 +79,20 @@ class MultimodalSeqsBatch(_Halves):
         replaced = MultimodalSeqsBatch(*super()._replace(**halves))
         vars(replaced).update(vars(self))
         return replaced
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "MultimodalSeqsBatch":
+        """A copy with its tensors on `device`. It keeps `row_ids` and the rest."""
+        return self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "MultimodalSeqsBatch":
+        """A copy with its tensors in pinned memory. It keeps `row_ids` and the rest."""
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "MultimodalSeqsBatch":
+        changed = self._replace(**{name: half and half._with(change) for name, half in self._asdict().items()})
+        if hasattr(self, "is_filler"):
+            changed.is_filler = change(self.is_filler)
+        return changed
 
 
 @dataclass(frozen=True)
@@ -101,8 +126,14 @@ class _Position(NamedTuple):
     state: str | InvalidArgumentError
 
 
+_NOT_PICKLED = "_core", "_observer", "_agreement", "_loaded_at"
+
+
 class UnityDataLoader:
-    """This rank's slice of each step. Every rank gets the same number of batches, with no collective."""
+    """This rank's slice of each step. Every rank gets the same number of batches, with no collective.
+
+    The place is `rank` of `world_size`, or else that in `group`: a process group, or a mesh's dimension.
+    """
 
     CPU_DEVICE = torch.device("cpu")
     MANIFEST_EXT = ".tsv"
@@ -113,6 +144,8 @@ class UnityDataLoader:
     TARGET_LANG_COLUMN = "tgt_lang"
     ROOT_COLUMN = "_"
     BATCH_WIDTH_STEP = 8
+    # Lightning calls `sampler.set_epoch`, counting from 0, and reads the other.
+    sampler, batch_sampler = _callers.EpochSetter(first_epoch=1), None
 
     def __init__(
         self,
@@ -121,7 +154,13 @@ class UnityDataLoader:
         world_size: int = 1,
         target_device: torch.device = CPU_DEVICE,
         float_dtype: torch.dtype = torch.float16,
+        *,
+        group: Any = None,
     ) -> None:
+        if group is not None:
+            if (rank, world_size) != (0, 1):
+                raise InvalidArgumentError("give rank and world_size, or group, but not both")
+            rank, world_size = _group.place(group)
         self.config, self.rank, self.world_size = config, rank, world_size
         self.target_device, self.float_dtype = target_device, float_dtype
         if not 0 <= rank < world_size:
@@ -129,21 +168,38 @@ class UnityDataLoader:
         for name in "MANIFEST_EXT", "MANIFEST_COLUMN_SEP", "BATCH_WIDTH_STEP":
             if getattr(self, name) != getattr(UnityDataLoader, name):
                 raise InvalidArgumentError(f"{name} cannot be changed")
-        if world_size == 1 and _group.place()[1] > 1:
+        if world_size == 1 and group is None and _group.place()[1] > 1:
             logger.warning("this process is one of several ranks, and its loader gives all the data; pass it its rank")
-        self._core = _native.SpeechLoader(
-            to_json(config, self._renamed_columns()), _native.Group(rank, world_size, ""), float_dtype
-        )
-        self._waited = 0.0  # the core's own count lacks the making and sending of tensors
-        self._observer, self._agreement = self._core.observer(), Agreement(self._core.agreement(), world_size)
-        # After the last batch that reached the trainer. A signal handler may ask for it while the core is busy.
-        self._given = self._position()
-        self._has_given_any = self._is_just_restored = False
+        self._opened_with = to_json(config, self._renamed_columns()), rank, world_size, float_dtype
+        self._micro_batches: int = json.loads(self._opened_with[0]).get("micro_batches") or 1
+        self._open(group)
         text, units = json.loads(self._core.vocabularies())
         self.manifest_paths = [str(path) for path in self._core.manifest_paths()]
         self.text_tokenizer, self.unit_tokenizer = Tokenizer(text), Tokenizer(units) if units else None
         self.text_prefix_tokens = self.text_tokenizer._prefixes()
         self.unit_prefix_tokens = self.unit_tokenizer._prefixes() if self.unit_tokenizer else {}
+
+    def _open(self, group: Any) -> None:
+        recipe, rank, world_size, dtype = self._opened_with
+        self._core = _native.SpeechLoader(recipe, _native.Group(rank, world_size, ""), dtype)
+        self._waited = 0.0  # the core's own count lacks the making and sending of tensors
+        self._observer, self._agreement = self._core.observer(), Agreement(self._core.agreement(), world_size, group)
+        # After the last batch that reached the trainer. A signal handler may ask for it while the core is busy.
+        self._given = self._position()
+        self._has_given_any = self._is_just_restored = self._was_loaded = False
+        # A loaded place, until a loop has done more than peek there.
+        self._loaded_at: _Position | None = None
+        self._counted_steps: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the manifests again, and goes on from where this stands."""
+        own = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        return own | {"_given": self.state_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open(None)
+        UnityDataLoader.load_state_dict(self, state["_given"])
 
     def _position(self) -> _Position:
         try:
@@ -153,9 +209,12 @@ class UnityDataLoader:
         return _Position(self._core.cursor(), self._core.epoch(), state)
 
     def _move(self, how: Callable[[], None]) -> None:
+        epoch = self._given.epoch
         self._core.seek(self._given.cursor)
         how()
         self._given = self._position()
+        if self._given.epoch != epoch:
+            self._loaded_at = self._counted_steps = None
 
     def _renamed_columns(self) -> dict[str, str]:
         """Those that a subclass names otherwise."""
@@ -218,6 +277,34 @@ class UnityDataLoader:
         if not may_be_empty:
             logger.warning("epoch %d is over, so this loop gets no batch; call reset() between epochs", self.epoch)
 
+    def __iter__(self) -> Iterator[MultimodalSeqsBatch]:
+        """A whole epoch, or the rest of one that has just been loaded. The epoch moves on with its last batch."""
+        _callers.refuse_second_sharding("a UnityDataLoader", None)
+        return self._whole_epoch()
+
+    def _whole_epoch(self) -> Iterator[MultimodalSeqsBatch]:
+        if isinstance(state := self._given.state, str) and json.loads(state)["step"] == self.steps():
+            self.reset()  # `iterate_batches` leaves the cursor at the end
+        self._given = self._loaded_at or self._given
+        self.set_epoch(self.epoch)
+        _callers.check_lightning(self, self.world_size)
+        last = self.steps() - 1, self._micro_batches - 1
+        for number, batch in enumerate(self.iterate_batches()):
+            if number > 0:
+                self._loaded_at = None
+            if is_last := (batch.step, batch.micro_batch) == last:
+                self.reset()
+            yield batch
+            if is_last:
+                return
+
+    def __len__(self) -> int:
+        """The batches of this epoch, from its top. Under a token budget, epochs differ a little in that."""
+        return self.steps() * self._micro_batches
+
+    def __bool__(self) -> bool:
+        return True  # with no epoch planned to find out
+
     def _next(self) -> Any:
         if self._has_given_any:
             self._agreement.check()
@@ -238,7 +325,9 @@ class UnityDataLoader:
 
     def steps(self) -> int:
         """Counts this epoch's steps."""
-        return self._core.steps()
+        if self._counted_steps is None:
+            self._counted_steps = self._core.steps()
+        return self._counted_steps
 
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
@@ -262,4 +351,5 @@ class UnityDataLoader:
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """If the manifests or the plan have changed it raises; or, unless `strict`, starts the state's next epoch."""
         self._move(lambda: self._core.restore(json.dumps(dict(state)), bool(strict)))
-        self._is_just_restored = True
+        self._is_just_restored = self._was_loaded = True
+        self._loaded_at, self._counted_steps = self._given, None

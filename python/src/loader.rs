@@ -31,7 +31,14 @@ pub(crate) struct Loader(Held<rankwise::Loader>);
 impl Loader {
     #[new]
     fn new(py: Python, settings: &str, group: &Group) -> PyResult<Self> {
-        call(py, || rankwise::Loader::new(&binding::check_settings(settings)?, &group.0)).map(Held::new).map(Self)
+        let open = || {
+            let mut settings = binding::check_settings(settings)?;
+            // A subgroup knows only its own ranks on this host, whereas the launcher has told of them all.
+            let (of_group, of_job) = (group.0.cores(), rankwise::Group::detached(0, 1)?.cores());
+            settings.num_threads = settings.num_threads.or((of_job < of_group).then_some(of_job));
+            rankwise::Loader::new(&settings, &group.0)
+        };
+        call(py, open).map(Held::new).map(Self)
     }
 
     fn next<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
@@ -46,6 +53,10 @@ impl Loader {
         dict.set_item("id", id)?;
         dict.set_item("is_filler", to_torch(py, is_filler)?)?;
         Ok(Some(dict))
+    }
+
+    fn count_batch(&mut self, py: Python) {
+        py.detach(|| self.0.get().count_batch());
     }
 
     fn begin_epoch(&mut self, py: Python) {

@@ -27,6 +27,10 @@ impl Sampler {
         call(py, || BatchSampler::new(&lengths, &settings, &Group::detached(0, 1)?)).map(Self)
     }
 
+    fn copy(&self) -> Self {
+        Self(self.0.clone())
+    }
+
     fn take_place(&mut self, rank: usize, size: usize) -> PyResult<()> {
         self.0.take_place(rank, size).map_err(raise)
     }

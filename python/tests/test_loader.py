@@ -1,7 +1,11 @@
 """`rankwise.Loader`: what Python adds to the core's loader."""
 
 import collections
+import contextlib
+import copy
+import itertools
 import json
+import os
 import pickle
 import threading
 from pathlib import Path
@@ -10,10 +14,12 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from torch.utils.data import DataLoader
 
 import rankwise
 from launchers import run
-from rankwise import errors
+from rankwise import _ahead, _group, _native, errors
+from rankwise._gloo_wire import GlooWire
 
 ROWS = 22
 
@@ -184,13 +190,13 @@ class Wrapped(torch.utils.data.IterableDataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_it_refuses_a_dataloaders_workers(clips):
+def test_inside_another_dataset_it_refuses_workers(clips):
     loader = rankwise.Loader(clips, batch_size=4)
-    assert len(list(torch.utils.data.DataLoader(Wrapped(lambda: loader), None))) == 6
+    assert len(list(DataLoader(Wrapped(lambda: loader), None))) == 6
     begun = iter(loader)
     for dataset in Wrapped(lambda: loader), Wrapped(lambda: begun):
         with pytest.raises(errors.RankwiseError, match="num_workers=0"):
-            list(torch.utils.data.DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork", timeout=60))
+            list(DataLoader(dataset, None, num_workers=1, multiprocessing_context="fork", timeout=60))
 
 
 def test_the_place_is_found_at_first_use_and_cannot_change_in_silence(clips, monkeypatch):
@@ -201,3 +207,127 @@ def test_the_place_is_found_at_first_use_and_cannot_change_in_silence(clips, mon
     assert ids(late) == ids(rankwise.Loader(clips, batch_size=4, rank=1, world_size=2)) and len(late) == 3
     with pytest.raises(errors.RankwiseError, match="rank 0 of 1, and the process is now rank 1 of 2"):
         iter(early)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_that_run_ahead_move_nothing(clips, persistent):
+    def make(**keys):
+        return rankwise.Loader(clips, batch_size=8, micro_batches=2, **keys)
+
+    plain, loader = make(), make(device="meta")
+    first, second = ([batch["id"] for batch in plain] for _ in range(2))
+    batches = DataLoader(loader, None, num_workers=1, prefetch_factor=8, persistent_workers=persistent)
+
+    def take(count=None):
+        return [batch["id"] for batch in itertools.islice(batches, count)]
+
+    assert take(5) == first[:5] and (loader.state_dict()["step"], loader.state_dict()["micro_batch"]) == (2, 1)
+    assert take(3) == first[:3]
+    loader.load_state_dict(loader.state_dict())
+    assert next(iter(batches))["audio"].is_meta and take() == first[3:] and loader.epoch == 1
+
+    early = iter(batches)
+    loader.set_epoch(0)
+    assert next(early)["id"] == first[0]
+    loader.sampler.set_epoch(1)
+    with pytest.raises(errors.RankwiseError, match="ended by a later"):
+        next(early)
+    assert take() == second
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataloaders_errors_reach_the_trainer(clips, workers):
+    with pytest.raises(errors.InvalidArgumentError, match="batch_size=None"):
+        iter(DataLoader(rankwise.Loader(clips, batch_size=4), num_workers=workers))
+    with pytest.raises(FileNotFoundError, match="absent.tsv"):
+        iter(DataLoader(rankwise.Loader("absent.tsv", batch_size=4), None, num_workers=workers))
+
+    expected, calls = ids(rankwise.Loader(clips, batch_size=4)), itertools.count()
+    loader = rankwise.Loader(clips, batch_size=4, transform=lambda batch: None if next(calls) == 1 else batch)
+    batches = iter(DataLoader(loader, None, num_workers=workers))
+    next(batches)
+    with pytest.raises(errors.InvalidArgumentError, match="returned None"):
+        next(batches)
+    assert loader.state_dict()["step"] == 1 and ids(batches) == expected[1:] and loader.epoch == 1
+
+
+def test_a_copy_goes_on_from_where_the_loader_stood(clips, monkeypatch):
+    loader = rankwise.Loader(clips, batch_size=4)
+    loader.set_epoch(3)
+    at_top, batches = pickle.dumps(loader), iter(loader)
+    next(batches), next(batches)
+    assert ids(copy.deepcopy(loader)) == ids(batches)
+
+    # As when a trainer is spawned: the copy's steps are sized for its own job.
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert pickle.loads(at_top).epoch == 3 and len(pickle.loads(at_top)) == 3
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core cannot be shared out")
+def test_a_subgroup_leaves_cores_for_the_hosts_other_ranks(clips, monkeypatch):
+    def threads():
+        before = set(os.listdir("/proc/self/task"))
+        batches = iter(rankwise.Loader(clips, batch_size=4))
+        next(batches)
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    # A group that has only this rank on the host, as a data-parallel one does across tensor-parallel hosts.
+    group = _native.Group.connect(0, 1, GlooWire(0, 1, torch.distributed.HashStore()), False)
+    monkeypatch.setattr(_group, "current", lambda _: group)
+    monkeypatch.setattr(_group, "place", lambda: (0, 1))
+    alone, ranks = threads(), str(len(os.sched_getaffinity(0)))
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}.items():
+        monkeypatch.setenv(name, value)
+    assert threads() == 1 < alone
+
+
+def test_copies_to_a_gpu_are_made_ahead_and_waited_for_in_order(clips, monkeypatch):
+    """CUDA's calls are stood in for, so this shows only their order, threads and streams."""
+    calls, streams, copied = [], threading.local(), threading.Semaphore(0)
+
+    def note(call, result=None):
+        calls.append((call, threading.current_thread() is threading.main_thread(), getattr(streams, "now", None)))
+        return result
+
+    class Stream:
+        def __init__(self, name):
+            self.name = name
+
+        def record_event(self):
+            event = note("record", sum(call[0] == "record" for call in calls))
+            copied.release()
+            return event
+
+        def wait_event(self, event):
+            note(f"{self.name} waits for {event}")
+
+    @contextlib.contextmanager
+    def use(stream):
+        streams.now = stream.name
+        yield
+        streams.now = None
+
+    monkeypatch.setattr(_ahead, "_stream_for", lambda device: Stream("own"))
+    monkeypatch.setattr(torch.cuda, "stream", use)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream("trainer's"))
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: note("pin", tensor))
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda own, _, non_blocking=False: note("copy", own) if non_blocking else own
+    )
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: note(f"kept for {stream.name}"))
+
+    batches = iter(rankwise.Loader(clips, batch_size=4, transform=lambda batch: batch["audio"], device="cuda:0"))
+    next(batches)
+    assert copied.acquire(timeout=60) and copied.acquire(timeout=60)
+    assert [call for call in calls if not call[1]] == [(name, False, "own") for name in ("pin", "copy", "record")] * 2
+    assert [name for name, is_trainers, _ in calls if is_trainers] == ["trainer's waits for 0", "kept for trainer's"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_batches_reach_a_gpu_unchanged(clips):
+    pairs = zip(*(rankwise.Loader(clips, batch_size=4, device=device) for device in ("cuda", None)), strict=True)
+    assert all(sent["audio"].is_cuda and torch.equal(sent["audio"].cpu(), kept["audio"]) for sent, kept in pairs)

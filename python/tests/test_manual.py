@@ -11,7 +11,8 @@ import pytest
 from launchers import run
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The frameworks are slow to import, so that page's snippets run in the job that tests them.
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/frameworks.md"})]
 # As they were before the fixtures changed them, so that the scripts find their Python environment.
 VARIABLES = os.environ | {"RANKWISE_PROFILE": "dev"}
 

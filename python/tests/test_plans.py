@@ -132,6 +132,12 @@ def connected_groups(made_early):
         alike = rankwise.Loader("clips/rows.tsv", batch_size=2, rank=rank // 2, world_size=2)
         assert test_loader.ids(loader) == test_loader.ids(alike)
 
+    # With no collective, a group's ranks compare among themselves.
+    def sampled(rank):
+        return rank == 1 or len(list(rankwise.BatchSampler([1 + rank] * 9, 1, group=pair)))
+
+    assert "ranks 0 and 2 follow different plans" in in_turn(sampled)[2]
+
     own = test_loader.write_clips(f"own-{rank}", 3 + rank // 2)
     with pytest.raises(errors.RankwiseError, match="rank 2") as raised:
         len(rankwise.Loader(own, batch_size=2))

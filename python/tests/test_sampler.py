@@ -89,6 +89,44 @@ def test_a_followed_loader_counts_only_what_it_yielded(workers):
         next(stopped.follow(data))
 
 
+class Failing:
+    def __getitems__(self, indices):
+        if indices == [2]:
+            raise KeyError(2)
+        return indices
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_plain_loop_counts_only_what_it_was_given():
+    own = BatchSampler([1] * 6, 1, shuffle=False)
+    batches = iter(DataLoader(Failing(), batch_sampler=own, num_workers=1, prefetch_factor=8))
+    assert own.state_dict()["step"] == 0
+    next(batches), next(batches)
+    assert (own.epoch, own.state_dict()["step"]) == (0, 2)
+    with pytest.raises(KeyError):
+        next(batches)
+    assert own.state_dict()["step"] == 3 and len(list(batches)) == 3 and own.epoch == 1
+
+
+class Around:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        return iter(self.inner)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("wrap, options", [(Around, {}), (lambda own: own, {"in_order": False})])
+def test_there_is_no_state_where_workers_cannot_be_followed(wrap, options):
+    own = sampler()
+    next(iter(DataLoader(range(101), batch_sampler=wrap(own), num_workers=1, **options)))
+    with pytest.raises(RankwiseError, match="may not have got"):
+        own.state_dict()
+    own.set_epoch(1)
+    assert own.state_dict()["epoch"] == 1
+
+
 class Flagged:
     def __getitems__(self, indices):
         return [(index, indices.is_filler) for index in indices]

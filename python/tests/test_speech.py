@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import itertools
 import json
 import pickle
 import types
@@ -67,6 +68,33 @@ def test_a_state_is_small_json_and_holds_on_another_rank_count(corpus):
     assert alone.epoch == 2 and ids(alone.iterate_batches())[1:] != rest
     with pytest.raises(errors.MismatchError, match="changed"):
         load(corpus, seed=1).load_state_dict(json.loads(state))
+
+
+def test_a_loop_gives_a_whole_epoch_and_moves_on(corpus):
+    def make():
+        return load(corpus, section="eval_data", fixed_batch_size=16, micro_batches=2, shuffle_window=100)
+
+    by_hand, loader, epochs = make(), make(), []
+    for _ in range(3):
+        epochs.append(ids(by_hand.iterate_batches()))
+        by_hand.reset()
+    assert len(loader) == len(epochs[0]) and next(iter(loader)).row_ids == epochs[0][0]
+    assert ids(itertools.islice(loader, len(loader))) == epochs[0] != epochs[1] and loader.epoch == 2
+
+    assert ids(itertools.islice(loader, 2)) == epochs[1][:2]
+    copied = pickle.loads(pickle.dumps(loader))
+    assert next(iter(copied)) and ids(copied) == epochs[1][2:] and ids(copied) == epochs[2]
+    assert ids(loader.iterate_batches()) == epochs[1][2:] and ids(loader) == epochs[2]
+
+
+def test_a_batch_that_is_moved_or_pinned_keeps_its_rows_names(corpus, monkeypatch):
+    batch = next(iter(load(corpus, section="eval_data")))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.to("meta"))  # the real one needs a GPU
+    for moved in batch.to("meta", non_blocking=True), batch.pin_memory():
+        tensors = [*moved.speech_to_text, *moved.text_to_units, moved.is_filler]
+        assert all(tensor is None or tensor.is_meta for tensor in tensors) and moved.row_ids == batch.row_ids
+    assert batch.is_filler.is_cpu and batch.speech_to_text.to("meta").src_tokens.is_meta
+    assert batch._replace(text_to_units=None).to("meta").text_to_units is None
 
 
 def test_configurations_mean_what_they_mean_upstream(corpus):

@@ -7,7 +7,7 @@ use super::settings::Settings;
 use super::state::State;
 use crate::comm::Group;
 use crate::error::Result;
-use crate::loader::batch::Batch;
+use crate::loader::batch::{Batch, Place};
 use crate::loader::engine::Engine;
 use crate::loader::filter::RowCounts;
 use crate::loader::skipped::SkippedRow;
@@ -122,6 +122,24 @@ impl Loader {
     /// Where the time has gone.
     pub fn timings(&self) -> Timings {
         self.engine.observer.timings()
+    }
+}
+
+/// What the Python package needs. It is no part of the API.
+#[doc(hidden)]
+impl Loader {
+    /// Counts the next batch as delivered, where another process has made it.
+    pub fn count_batch(&mut self) {
+        let cursor = self.engine.cursor();
+        let Place { step, micro_batch } = cursor.place;
+        self.engine.stop_threads();
+        if micro_batch + 1 < self.engine.dataset.job.common.micro_batches {
+            self.engine.advance(Place { step, micro_batch: micro_batch + 1 });
+        } else if step.saturating_add(1) < self.engine.steps() {
+            self.engine.advance(Place { step: step + 1, micro_batch: 0 });
+        } else {
+            self.engine.start_epoch(cursor.epoch.saturating_add(1));
+        }
     }
 }
 
