@@ -5,12 +5,14 @@ import hashlib
 import importlib
 import os
 import sys
+import time
 from collections import Counter
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from rankwise import _native
-from rankwise.errors import InvalidArgumentError, RankwiseError
+from rankwise.errors import InvalidArgumentError, RankwiseError, StalledError
 
 # What a forked process has of its parent's transports. It may start one of its own.
 _inherited: list[object] = []
@@ -19,6 +21,9 @@ _connected: tuple[object, _native.Group] | None = None
 # The groups over those of torch's that hold only some of the ranks.
 _subgroups: dict[object, _native.Group] = {}
 _connections: Counter[str] = Counter()
+
+# It waits until the first is true. The second gives the absent ranks, and the third whether this rank should warn.
+Wait = Callable[[Callable[[], bool], Callable[[], list[int]], Callable[[], bool]], None]
 
 
 def torch_distributed() -> ModuleType | None:
@@ -31,12 +36,57 @@ def _is_inherited(dist: ModuleType) -> bool:
 
 
 def torch_store(prefix: str) -> Any:
-    """A part of torch.distributed's store that is new after a restart; None if this process has no store of its own."""
+    """A part of torch.distributed's store that may outlive a restart; None if this process has no store of its own."""
     dist = torch_distributed()
     if dist is None or _is_inherited(dist):
         return None
-    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return dist.PrefixStore(f"rankwise/{restarts}/{prefix}", dist.distributed_c10d._get_default_store())
+    # Each of torchrun's agents has its own count of restarts, so keys that ranks wait for must not hold it. Nobody
+    # waits for a plan, and no collective could make its key new.
+    if prefix == "plans":
+        prefix += f"/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+    return dist.PrefixStore(f"rankwise/{prefix}", dist.distributed_c10d._get_default_store())
+
+
+def is_store_an_agents() -> bool:
+    """The store of torchrun's agent outlives a restart, and holds the addresses of the ranks that failed."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
+def meet(store: Any, rank: int, size: int, wait: Wait) -> Any:
+    """Waits for all ranks, and returns a part of `store` that no earlier attempt has used.
+
+    Each rank draws a ticket, and rank 0's names the part. A rank believes that name only once its own ticket has been
+    answered, which the rank 0 of an earlier attempt cannot have done.
+    """
+    ticket = store.add("tickets", 1)
+    if rank == 0:
+        store.set("attempt", str(ticket))
+    else:
+        wait(lambda: store.add("answered", 0) >= ticket, lambda: [0], lambda: True)
+    part = sys.modules["torch.distributed"].PrefixStore(f"attempt/{store.get('attempt').decode()}", store)
+    part.add(f"here/{rank}", 1)
+    part.add("count", 1)
+
+    def are_all_here() -> bool:
+        if rank == 0:
+            store.add("answered", store.add("tickets", 0) - store.add("answered", 0))
+        return bool(part.add("count", 0) >= size)
+
+    def is_here(other: int) -> bool:
+        return bool(part.add(f"here/{other}", 0))
+
+    wait(
+        are_all_here,
+        lambda: [other for other in range(size) if not is_here(other)],
+        lambda: not any(map(is_here, range(rank))),  # one warning, not a thousand
+    )
+    return part
+
+
+def end_mpi_job_on_exceptions() -> None:
+    """If the program has started MPI, a rank that raised would wait at its exit, whatever our transport is."""
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi_world()
 
 
 def mpi_world() -> Any:
@@ -137,7 +187,23 @@ def _over_gloo(rank: int, size: int, members: list[int]) -> _native.Group:
 
     name = hashlib.sha256(str(members).encode()).hexdigest()[:16]
     _connections[name] += 1
-    return _native.Group.connect(rank, size, GlooWire(rank, size, torch_store(f"{name}/{_connections[name]}")), False)
+    end_mpi_job_on_exceptions()
+    store = torch_store(f"{name}/{_connections[name]}")
+    if is_store_an_agents():  # the program may have started torch.distributed by itself
+        store = meet(store, rank, size, _wait_to_connect)
+    return _native.Group.connect(rank, size, GlooWire(rank, size, store), False)
+
+
+def _wait_to_connect(is_done: Callable[[], bool], absent: Callable[[], list[int]], _warns: Callable[[], bool]) -> None:
+    start, deadline = time.monotonic(), _native.default_deadline()
+    while not is_done():
+        waited = time.monotonic() - start
+        if deadline is not None and waited > deadline and (ranks := absent()):
+            names = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+            error = StalledError(f"connecting the ranks stalled for {waited:.1f} s, waiting for {names}")
+            error.ranks = ranks
+            raise error
+        time.sleep(min(0.002 + waited / 8, 0.5))
 
 
 @atexit.register

@@ -25,22 +25,18 @@ MOST_NAMED = 16
 
 def init(backend: str = "nccl") -> None:
     """Starts torch.distributed under any launcher, and picks this rank's GPU. With no GPU, gloo stands in for NCCL."""
-    has_gpu = _native.launch() is not None and not dist.is_initialized() and torch.cuda.is_available()
-    connect("gloo" if "nccl" in str(backend).lower() and not has_gpu else backend, picks_gpu=has_gpu)
-
-
-def connect(backend: str, *, picks_gpu: bool = False) -> None:
+    _group.end_mpi_job_on_exceptions()
     launch, meeting = _native.launch(), None if dist.is_initialized() else _native.meeting()
     if launch is None or meeting is None:
         return
-    rank, size = launch[1:3]
+    (rank, size), has_gpu = launch[1:3], torch.cuda.is_available()
+    if "nccl" in str(backend).lower() and not has_gpu:
+        backend = "gloo"
     rendezvous = _Rendezvous(meeting, rank, size)
-    is_agents = launch[0] == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    store = rendezvous.open_store(serves=rank == 0 and not is_agents)
-    # The store of torchrun's agent outlives a restart, and holds the addresses of the ranks that failed.
-    store = dist.PrefixStore(f"attempt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}", store)
-    local_rank = rendezvous.wait_for_all(dist.PrefixStore("meeting", store))
-    if picks_gpu:
+    is_agents = launch[0] == "torchrun" and _group.is_store_an_agents()
+    store = _group.meet(rendezvous.open_store(serves=rank == 0 and not is_agents), rank, size, rendezvous.wait)
+    local_rank = rendezvous.local_rank(store)
+    if has_gpu:
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=rendezvous.timeout)
     _group.current()
@@ -81,33 +77,22 @@ class _Rendezvous:
     def _tcp_store(self, host: str, port: int, serves: bool) -> Any:
         self._place = f"{host}:{port}"
         if not serves:
-            self._wait(lambda: _is_listening(host, port), lambda: [0], lambda: True)
+            self.wait(lambda: _is_listening(host, port), lambda: [0], lambda: True)
         try:
             return dist.TCPStore(host, port, None, serves, self.timeout, wait_for_workers=False, multi_tenant=port != 0)
         except RuntimeError as error:
             advice = "; if that port is taken, set MASTER_PORT to another" * serves
             raise NoGroupError(f"rank {self._rank} cannot meet the others at {self._place}{advice}: {error}") from error
 
-    def wait_for_all(self, store: Any) -> int:
-        """Returns this rank's number among those on its host."""
+    def local_rank(self, store: Any) -> int:
+        """This rank's number among those on its host."""
         host = socket.gethostname()
         store.set(f"host/{self._rank}", host)
-        store.add(f"here/{self._rank}", 1)
-        store.add("count", 1)
-
-        def is_here(rank: int) -> bool:
-            return bool(store.add(f"here/{rank}", 0))
-
-        self._wait(
-            lambda: store.add("count", 0) >= self._size,
-            lambda: [rank for rank in range(self._size) if not is_here(rank)],
-            lambda: not any(map(is_here, range(self._rank))),  # one warning, not a thousand
-        )
         if self._meeting.local_rank is not None:
             return self._meeting.local_rank
         return sum(store.get(f"host/{rank}").decode() == host for rank in range(self._rank))
 
-    def _wait(self, is_done: Callable[[], bool], absent: Callable[[], list[int]], warns: Callable[[], bool]) -> None:
+    def wait(self, is_done: Callable[[], bool], absent: Callable[[], list[int]], warns: Callable[[], bool]) -> None:
         start, next_warning = time.monotonic(), min(SECONDS_TO_WARN, self._deadline / 2)
         while not is_done():
             waited = time.monotonic() - start

@@ -1,5 +1,6 @@
 """Starting under each launcher. Slurm and containers are imitated by their variables; ranks meet on loopback."""
 
+import importlib
 import logging
 import os
 import pty
@@ -44,7 +45,11 @@ def start(rank, backend, gpus, hosts=None):
     _rendezvous.torch = SimpleNamespace(cuda=cuda)
     if hosts:
         socket.gethostname = lambda: hosts[rank]
+    asked, real = [], torch.distributed.init_process_group
+    if gpus and "nccl" in backend:  # which cannot start on a pretended GPU
+        torch.distributed.init_process_group = lambda name, **keys: (asked.append(name), real("gloo", **keys))
     distrib.init(backend)
+    assert asked == [backend] * bool(gpus and "nccl" in backend)
     assert chosen == ([gpus[rank]] if gpus else [])
     assert (distrib.rank(), distrib.broadcast_object(rank, 1), torch.distributed.get_world_size()) == (rank, 1, 2)
     distrib.barrier()
@@ -54,6 +59,7 @@ def start_under_each():
     fork([0, 1], SRUN + " PMI_RANK={rank} PMI_SIZE=2", start, "gloo", [2, 3])
     fork([0, 1], SRUN + " RANK={rank} WORLD_SIZE=2 LOCAL_RANK={local} MASTER_PORT={port}", start, "cpu:gloo", [2, 3])
     fork([0, 1], ENV, start, "cpu:gloo,cuda:nccl", None)
+    fork([0, 1], SRUN, start, "cpu:gloo,cuda:nccl", [2, 3])
     # Nothing tells the local rank, so the ranks compare their hosts' names. 127.1 is loopback, in a form that is not
     # taken to mean one host.
     unknown = "RANK={rank} WORLD_SIZE=2 MASTER_ADDR=127.1 MASTER_PORT={port}"
@@ -61,17 +67,31 @@ def start_under_each():
     fork([0, 1], unknown, start, "gloo", [0, 0], "ab")
 
 
-def start_late(rank, late):
+def start_late(rank, late, restarts):
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = str(restarts[rank])
     time.sleep(0.3 * (rank == late))
     start(rank, "gloo", None)
+
+
+def connect_late(rank, late, restarts):
+    """The program starts torch.distributed, on the agent's store. Its backend keeps no address there."""
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = str(restarts[rank])
+    store = torch.distributed.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]))
+    torch.distributed.init_process_group("fake", store=store, rank=rank, world_size=2)
+    time.sleep(0.3 * (rank == late))
+    assert distrib.broadcast_object(rank, 1) == 1
+    distrib.barrier()
 
 
 def restart_on_one_store():
     """As under torchrun, whose agent keeps its store. A rank that comes first must not find the other's old address."""
     store = torch.distributed.TCPStore("127.0.0.1", 0, None, True, wait_for_workers=False)
     agent = f" TORCHELASTIC_RUN_ID=none TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT={store.port}"
-    for attempt in range(3):
-        fork([0, 1], f"{ENV}{agent} TORCHELASTIC_RESTART_COUNT={attempt}", start_late, attempt % 2)
+    importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    for function in start_late, connect_late:
+        # An agent counts only the restarts that its own ranks caused.
+        for attempt, restarts in enumerate([(0, 0), (1, 0), (1, 0)]):
+            fork([0, 1], f"{ENV}{agent} RANKWISE_DEADLINE=20", function, attempt % 2, restarts)
 
 
 def wait_in_vain(rank):
@@ -135,6 +155,8 @@ def test_only_a_command_of_sruns_shell_is_alone():
 
 
 def raise_on_rank_1():
+    """The ranks are told where to meet, so only the program uses MPI."""
+    importlib.import_module("mpi4py.MPI")
     distrib.init()
     if distrib.rank() == 1:
         raise ValueError("the user's own " + "words")
@@ -142,7 +164,7 @@ def raise_on_rank_1():
 
 
 def test_a_traceback_outlives_the_abort():
-    printed = on_ranks("mpirun", raise_on_rank_1, fails=True)
+    printed = on_ranks("mpirun", raise_on_rank_1, fails=True, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
     for words in "in raise_on_rank_1", "ValueError: the user's own words", "rank 1 failed":
         assert printed.count(words) == 1, printed
 
