@@ -36,6 +36,10 @@ def _lightning_trainer() -> Any:
     )
 
 
+def is_fabric_calling() -> bool:
+    return any(_frames("lightning.fabric.wrappers", "lightning_fabric.wrappers"))
+
+
 def is_in_worker() -> bool:
     data = sys.modules.get("torch.utils.data")
     return data is not None and data.get_worker_info() is not None
@@ -71,27 +75,31 @@ def refuse_longer_epochs(batch_ranks: int, saved_ranks: int) -> None:
 
 def check_lightning(loader: Any, ranks: int) -> None:
     """Call it by a loop's first batch. Lightning would hide an error that came as it made the iterator."""
-    if (trainer := _lightning_trainer()) is None:
+    if (trainer := _lightning_trainer()) is None or trainer.fit_loop._combined_loader is None:
         return
-    if getattr(trainer.train_dataloader, "dataset", None) is loader:
+    given = trainer.fit_loop._combined_loader.flattened
+    if any(getattr(each, "dataset", None) is loader for each in given):
         raise InvalidArgumentError(
             "Lightning cannot tell a Loader its epoch through a DataLoader, so epochs would come again. Give "
             "Lightning the Loader itself"
         )
-    if trainer.train_dataloader is not loader:
+    if not any(each is loader or getattr(each, "batch_sampler", None) is loader for each in given):
         return
-    if ranks > (wanted := (trainer.distributed_sampler_kwargs or {}).get("num_replicas", ranks)):
+    if ranks != (wanted := (trainer.distributed_sampler_kwargs or {}).get("num_replicas", ranks)):
         raise InvalidArgumentError(
             f"the rows are shared out among {ranks} ranks, and Lightning has {wanted} that should get different rows; "
-            "give the loader those as its group"
+            "make the loader in train_dataloader, and give it this rank's place among those, or their group"
         )
     is_whole = isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1
-    if is_whole and trainer.is_global_zero and trainer.num_training_batches < len(loader):
+    if not is_whole or len(given) > 1 or not trainer.is_global_zero:
+        return
+    if (counted := trainer.num_training_batches) != (length := len(loader)):
         logger.warning(
-            "Lightning will take %d of this epoch's %d batches, since it counted another epoch's; set "
+            "this epoch has %d batches, and Lightning counted another's %d, so it %s; set "
             "reload_dataloaders_every_n_epochs=1",
-            trainer.num_training_batches,
-            len(loader),
+            length,
+            counted,
+            "will leave some out" if counted < length else "may skip the validation at its end",
         )
 
 
@@ -103,7 +111,7 @@ class EpochSetter:
 
     def __get__(self, source: Any, kind: type | None = None) -> "EpochSetter":
         """As a class's attribute it is like a property, but a subclass may still have a `sampler` of its own."""
-        return EpochSetter(source, self._first_epoch)
+        return type(self)(source, self._first_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         # A fit that `max_steps` ended goes on with the rest of its epoch, but under the next one's number.

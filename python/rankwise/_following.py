@@ -16,6 +16,10 @@ class Follower(ABC):
         """A loop begins."""
 
     @abstractmethod
+    def epoch(self) -> int:
+        """It moves on when an epoch's last batch is counted."""
+
+    @abstractmethod
     def is_stale(self) -> bool:
         """Whether the cursor has been put elsewhere since."""
 
@@ -30,26 +34,40 @@ class Follower(ABC):
 
 @functools.cache
 def _followed(kind: type) -> type:
+    from torch._utils import ExceptionWrapper
+
     class Followed(kind):  # type: ignore[misc]
         # Gives the `DataLoader`, until a loop's first batch is asked for.
         _rankwise_unused: Callable[[], Any]
 
         def _reset(self, loader: Any, *more: Any, **named: Any) -> None:
-            self._rankwise_unused = weakref.ref(loader)
+            self._rankwise_unused, self._rankwise_is_over = weakref.ref(loader), False
             self._rankwise_follower.restart(functools.partial(super()._reset, loader, *more, **named))
 
         def __next__(self) -> Any:
             # Lightning starts the workers first, and sets the epoch afterwards.
             if (loader := self._rankwise_unused()) is not None and self._rankwise_follower.is_stale():
                 self._reset(loader)
-            self._rankwise_unused, received = lambda: None, self._rcvd_idx
+            self._rankwise_unused, epoch = lambda: None, self._rankwise_follower.epoch()
+            batch = self._rankwise_follower.count(super().__next__())
+            self._rankwise_is_over = self._rankwise_follower.epoch() != epoch
+            return batch
+
+        def _process_data(self, data: Any, *more: Any) -> Any:
             try:
-                batch = super().__next__()
-            except Exception as error:
-                if self._rcvd_idx != received and not isinstance(error, StopIteration):
+                return super()._process_data(data, *more)
+            finally:
+                if isinstance(data, ExceptionWrapper):
                     self._rankwise_follower.count_failure()
-                raise
-            return self._rankwise_follower.count(batch)
+
+        if hasattr(kind, "state_dict"):
+
+            def state_dict(self) -> dict[str, Any]:
+                state: dict[str, Any] = super().state_dict()
+                # A resume replays the steps since the snapshot, and would then give a loop with no batch.
+                if self._rankwise_is_over and state.get("_steps_since_snapshot"):
+                    state["_iterator_finished"] = True
+                return state
 
     Followed.__name__ = kind.__name__
     return Followed

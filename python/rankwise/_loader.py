@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rankwise import _callers, _following, _group, _native
-from rankwise._loan import Lender, Loan
+from rankwise._loan import Lender, Loan, Noted
 from rankwise._opened import Batch, Epoch, Opened, refuse_workers
 from rankwise.errors import InvalidArgumentError, RankwiseError
 
@@ -127,7 +127,7 @@ class Loader(IterableDataset[Batch]):
         # The trainer's process moves the batches.
         self._opened, self.device = loan.opened(), None
         self._opened.restore(json.dumps(loan.start()))
-        return Epoch(self, self._opened)
+        return Noted(Epoch(self, self._opened), loan)
 
     def __len__(self) -> int:
         """The batches of this epoch, from its top."""
@@ -201,7 +201,9 @@ def _lend_to_starting_worker() -> Loader | None:
     if len(getattr(iterator, "_workers", ())) >= iterator._num_workers:
         return None
     if _following.follower_of(iterator) is None:
-        lender = Lender(loader, loader._settings, loader._open_for_loop)
+        lender = Lender(
+            loader, loader._settings, loader._open_for_loop, iterator._prefetch_factor * iterator._num_workers
+        )
         loader._loan = lender.loan
         _following.follow(iterator, lender)
     return loader

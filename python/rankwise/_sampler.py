@@ -54,6 +54,15 @@ def _packed(lengths: Any) -> bytes:
     return packed.tobytes()
 
 
+class _EpochSetter(_callers.EpochSetter):
+    def set_epoch(self, epoch: int) -> None:
+        if not _callers.is_fabric_calling():
+            super().set_epoch(epoch)
+        # Fabric counts this process's loops from 0, whatever was loaded. So its call only ends a loop that was cut off.
+        elif self._source._looped_epoch == self._source.epoch:
+            super().set_epoch(self._source.epoch + 1)
+
+
 class BatchSampler:
     """Yields this rank's lists of indices. An epoch holds each index once, and every rank gets as many lists.
 
@@ -64,7 +73,7 @@ class BatchSampler:
     """
 
     # Lightning calls `batch_sampler.sampler.set_epoch`.
-    sampler = _callers.EpochSetter()
+    sampler = _EpochSetter()
 
     def __init__(
         self,
@@ -96,16 +105,16 @@ class BatchSampler:
         self._jumps = 0
         # Workers that cannot be followed have taken batches, so the cursor may be ahead of the trainer.
         self._is_ahead = False
+        # That of the latest batch, unless the cursor has been set since.
+        self._looped_epoch: int | None = None
 
     def __iter__(self) -> Iterator[Indices]:
         iterator = _callers.torch_iterator()
         if iterator is None or iterator._num_workers == 0:
             return self._batches(is_ahead=False)
-        # `StatefulDataLoader` asks for a state with each batch that it takes, and keeps track by itself.
-        is_stateful = hasattr(iterator, "state_dict")
         if iterator._index_sampler is not self:
-            return self._batches(is_ahead=not is_stateful)
-        ahead = _ReadAhead(self, is_exact=is_stateful or getattr(iterator, "_in_order", True))
+            return self._batches(is_ahead=True)
+        ahead = _ReadAhead(self, is_exact=hasattr(iterator, "state_dict") or getattr(iterator, "_in_order", True))
         _following.follow(iterator, ahead)
         return ahead
 
@@ -123,7 +132,7 @@ class BatchSampler:
         epoch = _whole("epoch", epoch)
         self._jumps += epoch != self.epoch
         self._native.set_epoch(epoch)
-        self._is_ahead = False
+        self._is_ahead, self._looped_epoch = False, None
 
     def follow(self, loader: Iterable[T]) -> Iterator[tuple[T, bool]]:
         """Yields `(batch, is_filler)` for an epoch of a `DataLoader` that has this as its `batch_sampler`."""
@@ -134,7 +143,8 @@ class BatchSampler:
 
     def state_dict(self) -> dict[str, Any]:
         """What the trainer has been given, as plain data. It is the same on every rank, and holds on any rank count."""
-        if self._is_ahead:
+        # `StatefulDataLoader` asks for a state with each batch that it takes, and keeps track by itself.
+        if self._is_ahead and not hasattr(_callers.torch_iterator(), "state_dict"):
             raise RankwiseError(
                 "a DataLoader's workers have taken batches that the trainer may not have got. For a state, make this "
                 "the DataLoader's own batch_sampler, and leave in_order on; or call set_epoch first"
@@ -153,6 +163,7 @@ class BatchSampler:
         batch_ranks = self._batch_ranks()
         self._native.restore(text)
         self._jumps, self._was_loaded, self._is_ahead = self._jumps + 1, True, False
+        self._looped_epoch = None
         _callers.refuse_longer_epochs(batch_ranks, self._batch_ranks())
 
     def _batch_ranks(self) -> int:
@@ -196,7 +207,10 @@ class BatchSampler:
                 if own.read_ahead() is None:
                     return None
                 raise RankwiseError("set_epoch or load_state_dict moved the sampler during an epoch; iterate anew")
-            if not is_first:
+            if is_first:
+                _callers.check_lightning(self, size)
+                self._looped_epoch = self.epoch
+            else:
                 agreement.check()
             batch, is_first = self._native.deliver(own), False
             self._was_filler = batch is not None and batch[1]
@@ -236,6 +250,9 @@ class _ReadAhead(_following.Follower, Iterator[Indices]):
 
     def restart(self, start_workers: Callable[[], None]) -> None:
         start_workers()
+
+    def epoch(self) -> int:
+        return self._sampler.epoch
 
     def is_stale(self) -> bool:
         return self._scout is not None and self._jumps != self._sampler._jumps

@@ -34,9 +34,9 @@ def loader(**keys):
     return rankwise.Loader("clips/rows.tsv", **{"batch_size": 2, "transform": numbered, "num_threads": 1} | keys)
 
 
-def sampled(kind=DataLoader, workers=2, **keys):
+def sampled(kind=DataLoader, workers=2, options=(), **keys):
     sampler = rankwise.BatchSampler([1] * ROWS, 2, **keys)
-    return kind(Numbers(), batch_sampler=sampler, collate_fn=dict, num_workers=workers)
+    return kind(Numbers(), batch_sampler=sampler, collate_fn=dict, num_workers=workers, **dict(options))
 
 
 def gathered(value):
@@ -124,16 +124,53 @@ def stateful_dataloader():
     check_loop(make, stops=[2, STEPS])
     check_loop(lambda: make(num_workers=2), stops=[2 * STEPS - 1, 2 * STEPS])
     check_loop(lambda: make(num_workers=1, persistent_workers=True, snapshot_every_n_steps=3))
+    check_loop(lambda: make(num_workers=1, snapshot_every_n_steps=4), stops=[STEPS])
+
+
+class Around:
+    """A user's sampler, which passes its state through."""
+
+    def __init__(self, inner):
+        self.inner, self.state_dict, self.load_state_dict = inner, inner.state_dict, inner.load_state_dict
+
+    def __iter__(self):
+        return iter(self.inner)
 
 
 def batch_sampler():
-    def make(kind, workers):
-        batches = sampled(kind, workers)
+    def make(kind, workers, **options):
+        batches = sampled(kind, workers, options)
         return batches, batches if kind is StatefulDataLoader else batches.batch_sampler, batches.batch_sampler
 
     check_loop(lambda: make(DataLoader, 2), stops=[2 * STEPS - 1])
     check_loop(lambda: make(StatefulDataLoader, 0))
     check_loop(lambda: make(StatefulDataLoader, 2), stops=[2 * STEPS - 1, 2 * STEPS])
+    check_loop(lambda: make(StatefulDataLoader, 1, snapshot_every_n_steps=4), stops=[STEPS])
+
+    def wrapped():
+        own = rankwise.BatchSampler([1] * ROWS, 2)
+        batches = StatefulDataLoader(Numbers(), batch_sampler=Around(own), collate_fn=dict, num_workers=1)
+        return batches, batches, own
+
+    check_loop(wrapped)
+    batches, _, own = wrapped()
+    next(iter(batches))
+    with pytest.raises(errors.RankwiseError, match="may not have got"):
+        own.state_dict()
+
+
+def fabric():
+    def make(kind=DataLoader):
+        batches = sampled(kind, 0)
+        ready = lightning.Fabric(accelerator="cpu", devices=1).setup_dataloaders(batches, use_distributed_sampler=False)
+        return ready, batches if kind is StatefulDataLoader else batches.batch_sampler, batches.batch_sampler
+
+    check_loop(make)
+    check_loop(lambda: make(StatefulDataLoader))
+    batches, _, own = make()
+    for epoch in range(EPOCHS):  # a loop that is cut off does not come again
+        next(iter(batches))
+        assert own.epoch == epoch
 
 
 def groups():
@@ -209,6 +246,11 @@ def lightning_loader():
     for workers in 0, 1:
         with pytest.raises(errors.InvalidArgumentError, match="the Loader itself"):
             fit(DataLoader(loader(), None, num_workers=workers))
+    with pytest.raises(errors.InvalidArgumentError, match="the Loader itself"):
+        fit([DataLoader(loader(), None)])
+    for alone in loader(rank=0, world_size=1), [loader(rank=0, world_size=1)], sampled(workers=0, rank=0, world_size=1):
+        with pytest.raises(errors.InvalidArgumentError, match="among 1 ranks, and Lightning has 2"):
+            fit(alone, use_distributed_sampler=False)
     with pytest.raises(errors.InvalidArgumentError, match="among 2 ranks, and Lightning has 1"):
         fit(loader(), strategy=OneReplica())
     # Steps that are sized for one rank are what a run on one rank would have saved.
@@ -234,13 +276,17 @@ def lightning_unity():
     plain = make()
     assert found == [each for _ in range(EPOCHS) for each in test_speech.ids(plain)] and len(plain) == steps
 
-    class Growing(test_speech.UnityDataLoader):
+    with pytest.raises(errors.InvalidArgumentError, match="among 1 ranks, and Lightning has 2"):
+        fit(test_speech.UnityDataLoader(plain.config))
+
+    class Uneven(test_speech.UnityDataLoader):
         def __len__(self):
-            return steps - (self.epoch == 1)
+            return {1: steps - 1, 2: steps, 3: steps - 2}.get(self.epoch, steps)
 
     logging.getLogger("rankwise").addHandler(logged := logging.handlers.BufferingHandler(10))
-    fit(Growing(plain.config, dist.get_rank(), 2), rows=len, max_epochs=2)
-    assert gathered(sum("2 of this epoch's 3" in record.getMessage() for record in logged.buffer)) == [1, 0]
+    fit(Uneven(plain.config, dist.get_rank(), 2), rows=len)
+    for warning in "has 3 batches, .* 2, so it will leave some out", "has 1 batches, .* 2, so it may skip the valid":
+        assert gathered(sum(bool(re.search(warning, record.getMessage())) for record in logged.buffer)) == [1, 0]
 
 
 def accelerated(batches, resume=False):
@@ -386,7 +432,7 @@ def manual():
         exec(code, {"__name__": "example"})
 
 
-CASES = [spawned_workers, ddp, fsdp2, dataloader, stateful_dataloader, batch_sampler, groups]
+CASES = [spawned_workers, ddp, fsdp2, dataloader, stateful_dataloader, batch_sampler, fabric, groups]
 CASES += [lightning_loader, lightning_sampler, lightning_unity, accelerate_adapter, without_adapters]
 CASES += [trainer_adapter, trainer_corners, manual]
 

@@ -253,6 +253,32 @@ def test_a_dataloaders_errors_reach_the_trainer(clips, workers):
     assert loader.state_dict()["step"] == 1 and ids(batches) == expected[1:] and loader.epoch == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_batch_that_a_collate_fn_refuses_is_counted(clips, options):
+    plain, calls = rankwise.Loader(clips, batch_size=2), itertools.count()
+    epochs = [ids(plain), ids(plain)]
+
+    def collate(batch):
+        if batch["id"] in (epochs[0][3], epochs[1][-1]):
+            raise KeyError
+        return batch
+
+    # The transform's failure loses no batch, so it must not be counted.
+    loader = rankwise.Loader(clips, batch_size=2, transform=lambda batch: None if next(calls) == 2 else batch)
+    batches = DataLoader(loader, None, collate_fn=collate, **options)
+    for epoch, expected in enumerate([epochs[0][:3] + epochs[0][4:], epochs[1][:-1]], 1):
+        found, loop = [], iter(batches)
+        while True:
+            try:
+                found.append(next(loop)["id"])
+            except (KeyError, errors.InvalidArgumentError):
+                continue
+            except StopIteration:
+                break
+        assert (found, loader.epoch, loader.state_dict()["step"]) == (expected, epoch, 0)
+
+
 def test_a_copy_goes_on_from_where_the_loader_stood(clips, monkeypatch):
     loader = rankwise.Loader(clips, batch_size=4)
     loader.set_epoch(3)
