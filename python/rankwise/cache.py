@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -114,7 +115,7 @@ class CachedBatchWriter:
     def __init__(self, cache_folder: str | Path, *, group: Any = None) -> None:
         self.cache_folder, self._group = cache_folder, group
         self._core: _native.BatchWriter | None = None
-        self._epoch = self._steps = 0
+        self._epoch = self._steps = self._earlier_steps = 0
 
     def _writer(self) -> _native.BatchWriter:
         # Not before it is used, since the ranks may connect after it is made.
@@ -124,14 +125,20 @@ class CachedBatchWriter:
     def start_epoch(self, epoch: int) -> None:
         """Finishes the epoch in progress. The new one's old files stay until its first `save`."""
         self._writer().start_epoch(epoch)
-        self._count(0)
+        self._end_epoch()
         self._epoch = epoch
 
+    def _end_epoch(self) -> None:
+        self._earlier_steps = self._steps or self._earlier_steps
+        self._count(0)
+
     def _count(self, steps: int) -> None:
-        """AudioCraft's solver never calls `finish`, so a process that succeeds does it as it exits."""
+        """AudioCraft's solver never calls `finish`, so under it a process that succeeds does that as it exits."""
         self._steps = steps
-        if _group.place()[0] == 0:
-            _native.finish_at_exit(os.path.abspath(self.cache_folder), self._epoch, steps)
+        if "audiocraft" in sys.modules and _group.place(self._group)[0] == 0:
+            # A handler of SIGTERM may exit with status 0 too, in mid-epoch.
+            is_whole = self._earlier_steps in (0, steps)
+            _native.finish_at_exit(os.path.abspath(self.cache_folder), self._epoch, steps if is_whole else 0)
 
     def save(self, *content: Any) -> None:
         """Writes one step. Each argument is a tensor or a sequence, with an entry for each of this rank's items."""
@@ -141,7 +148,7 @@ class CachedBatchWriter:
     def finish(self) -> None:
         """Puts the epoch on disk and marks it finished, so that a lost file is noticed."""
         self._writer().finish()
-        self._count(0)
+        self._end_epoch()
 
 
 class CachedBatch(list[Any]):

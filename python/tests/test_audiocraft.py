@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -53,6 +54,7 @@ def test_one_line_puts_rankwise_in_place_under_dora():
     Path("audiocraft/train.py").write_text(TRAINER)
     run("alone", "-m", "dora", "run", "-d", "--ddp_workers", 2, GLOO_SOCKET_IFNAME="lo")
     assert "4 items in 2 files" in run("alone", "-m", "rankwise", "verify", "cache")
+    assert steps("cache", 2) == 1, "the exit finishes an epoch that is as long as the one before"
 
 
 def test_patching_too_late_is_an_error(monkeypatch):
@@ -61,16 +63,24 @@ def test_patching_too_late_is_an_error(monkeypatch):
         rankwise.patch_audiocraft()
 
 
+# The steps of each epoch that is written, and what the last one is then marked with.
+ENDINGS = dict.fromkeys(["failure", "exception", "changed", "no-audiocraft"], ([2], None))
+ENDINGS |= {"success": ([2], 2), "shorter": ([3, 2], None)}
+
+
 def write_and_exit():
     """Each child ends through the interpreter's own exit, as a program does."""
-    for ending in "success", "failure", "exception", "changed":
+    for ending, (lengths, _) in ENDINGS.items():
         if (child := os.fork()) != 0:
             os.waitpid(child, 0)
             continue
+        if ending != "no-audiocraft":
+            sys.modules["audiocraft"] = ModuleType("audiocraft")
         writer = cache.CachedBatchWriter(ending)
-        writer.start_epoch(1)
-        for step in range(2):
-            writer.save([step])
+        for epoch, length in enumerate(lengths, 1):
+            writer.start_epoch(epoch)
+            for step in range(length):
+                writer.save([step])
         if ending == "exception":
             raise ValueError
         if ending == "changed":
@@ -79,9 +89,10 @@ def write_and_exit():
         sys.exit(ending == "failure")
 
 
-def test_only_a_process_that_succeeds_finishes_its_last_epoch():
+def test_an_exit_finishes_only_an_epoch_of_audiocrafts_that_looks_whole():
     on_ranks("alone", write_and_exit)
-    assert [steps(ending) for ending in ("success", "failure", "exception", "changed")] == [2, None, None, None]
+    for ending, (lengths, marked) in ENDINGS.items():
+        assert steps(ending, len(lengths)) == marked, ending
 
 
 @pytest.mark.parametrize("column", [{"a": 1}, {1}, "a", b"a"])

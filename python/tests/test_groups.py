@@ -1,5 +1,6 @@
 """`group=` on four ranks: two replicas, each of which is split over two ranks."""
 
+import sys
 from unittest import mock
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
 from launchers import fork_ranks, on_ranks
-from rankwise import _buckets, blocks, cache, distrib, errors, storage
+from rankwise import _buckets, _native, blocks, cache, distrib, errors, storage
 from test_storage import assert_holds, new_store, record
 
 
@@ -65,7 +66,9 @@ def split_parameters(mesh, rank, peers):
 def caches_and_stores(group, rank, peers):
     writer = cache.CachedBatchWriter(f"cache{peers[0]}", group=group)
     writer.start_epoch(1)
-    writer.save(torch.tensor([rank, 10 + rank]))
+    with mock.patch.dict(sys.modules, audiocraft=mock.Mock()), mock.patch.object(_native, "finish_at_exit") as armed:
+        writer.save(torch.tensor([rank, 10 + rank]))
+    assert armed.called == (rank == peers[0])
     writer.finish()
     loader = cache.CachedBatchLoader("cache0", None, group=group)
     distrib.barrier()
