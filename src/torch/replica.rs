@@ -1,7 +1,8 @@
 //! A `VarStore` that is the same on every rank.
 //!
 //! Gradients are packed and unpacked by tch, so the CPU and a GPU differ only in the collective itself. tch has no hook
-//! into the backward pass, so a step only finishes its schedule.
+//! into the backward pass, so a step only finishes its schedule. With nothing to overlap, all the gradients of a type
+//! travel as one bucket, since each collective on GPUs costs an exchange on the host.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -13,7 +14,6 @@ use super::convert::{Compact, dtype_of};
 use super::state::{State, model_hash};
 use crate::comm::{GpuGroup, Group, Reduce};
 use crate::error::{Error, Result};
-use crate::tensor::DType;
 use crate::train::buckets::{Slot, check_gradient_dtype};
 use crate::train::schedule::{Schedule, Task};
 use crate::train::weights::check_weight;
@@ -59,24 +59,27 @@ fn describe(name: &str, tensor: &Tensor, device: Device) -> Result<(String, Stri
     Ok((name.into(), format!("{role} {dtype}{:?} on {place}", tensor.size())))
 }
 
-/// The schedule, each parameter with its slot, and the buckets.
+/// The schedule, each parameter with its slot, and one bucket for each type that is summed in.
 fn lay_out(group: &Group, trained: State, device: Device) -> Result<(Schedule, Vec<Parameter>, Vec<Compact>)> {
     let slots = trained.iter().map(|(name, tensor)| {
         let shape = tensor.size().into_iter().map(|size| size as usize).collect();
         Ok(Slot::gradient(name.clone(), dtype_of(tensor)?, shape))
     });
     let schedule = Schedule::new(group, AVERAGING, slots.collect::<Result<_>>()?);
-    let unplaced = |(name, tensor)| Parameter { name, tensor, slot: Tensor::new() };
-    let (mut parameters, mut buckets): (Vec<_>, _) = (trained.into_iter().map(unplaced).collect(), Vec::new());
-    for bucket in schedule.buckets() {
-        let kind = if bucket.dtype == DType::F64 { Kind::Double } else { Kind::Float };
-        let flat = Compact::new(&Tensor::f_zeros([bucket.len as i64], (kind, device))?)?;
-        for &(number, start) in &bucket.members {
-            let Parameter { tensor, slot, .. } = &mut parameters[number];
-            *slot = flat.tensor.f_narrow(0, start as i64, tensor.numel() as i64)?.f_view(&tensor.size()[..])?;
-        }
-        buckets.push(flat);
+    let lane = |tensor: &Tensor| usize::from(tensor.kind() == Kind::Double);
+    let mut buckets = Vec::new();
+    for (own, kind) in [Kind::Float, Kind::Double].into_iter().enumerate() {
+        let len: usize = trained.values().filter(|tensor| lane(tensor) == own).map(Tensor::numel).sum();
+        buckets.push(Compact::new(&Tensor::f_zeros([len as i64], (kind, device))?)?);
     }
+    let (mut filled, mut parameters) = ([0, 0], Vec::new());
+    for (name, tensor) in trained {
+        let (own, len) = (lane(&tensor), tensor.numel() as i64);
+        let slot = buckets[own].tensor.f_narrow(0, filled[own], len)?.f_view(&tensor.size()[..])?;
+        filled[own] += len;
+        parameters.push(Parameter { name, tensor, slot });
+    }
+    buckets.retain(|bucket| bucket.shape != [0]);
     Ok((schedule, parameters, buckets))
 }
 
@@ -141,7 +144,7 @@ impl Replica {
             if own > 0.0 { tensor.f_mul_scalar_(factor) } else { tensor.f_zero_() }.map(drop)
         };
         self.group.agree(AVERAGING, self.buckets.iter_mut().try_for_each(scale))?;
-        for (bucket, _) in self.buckets.iter_mut().zip(finish.tasks).filter(|(_, task)| *task == Task::Send) {
+        for bucket in self.buckets.iter_mut().filter(|_| finish.tasks.contains(&Task::Send)) {
             match &self.gpus {
                 // SAFETY: the bucket lives as long as the replica, and torch's work on it is on the same stream.
                 Some(gpus) => unsafe { gpus.all_reduce(bucket.on_gpu()?, Reduce::Sum, 0) },
