@@ -156,7 +156,7 @@ impl GradientSync {
             if lanes.courier.is_none() {
                 lanes.courier = Some(Courier::new(&group)?);
             }
-            // A step that failed has left its sums under way.
+            // A step that failed has left its copies with the courier.
             (0..schedule.buckets().len())
                 .try_for_each(|bucket| in_lane!(lanes, schedule, bucket, |lane| lane.wait(bucket)))?;
             step.overlap = Some(Overlap { factors: factors(weight, total), kept: vec![None; present.len()] });
@@ -197,6 +197,7 @@ impl fmt::Debug for GradientSync {
 /// A backward pass whose gradients are averaged as they come. [`GradientSync::begin`] makes it.
 ///
 /// Dropping it gives the step up, and discards what was accumulated. The ranks stay in step if all of them do so.
+/// That waits for the sums under way, as a failed `finish` does, unless none ends for five seconds.
 #[must_use = "the gradients are averaged by `finish`"]
 pub struct GradientStep<'a> {
     sync: &'a mut GradientSync,
@@ -296,6 +297,7 @@ impl Drop for GradientStep<'_> {
         self.sync.weight = 0.0;
         self.sync.present.fill(false);
         let lanes = &mut *lock(&self.sync.lanes);
+        lanes.courier.iter().for_each(Courier::drain);
         lanes.singles.discard_accumulated();
         lanes.doubles.discard_accumulated();
     }

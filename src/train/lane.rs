@@ -5,6 +5,9 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use super::buckets::Bucket;
 use super::gradients::Gradient;
@@ -16,6 +19,8 @@ use crate::tensor::TensorRef;
 use crate::workers::{Pending, Workers};
 
 const LARGEST_WINDOW: usize = 64 << 20;
+/// How long a step that is given up waits for each of its sums.
+const GRACE: Duration = Duration::from_secs(5);
 
 /// What this rank's gradients, and its weighted sum of earlier micro-batches, are multiplied by.
 #[derive(Clone, Copy)]
@@ -27,13 +32,28 @@ pub(super) struct Factors {
 /// A thread that sums buckets during the backward pass, over a group that carries nothing else.
 pub(super) struct Courier {
     group: Group,
-    thread: Workers,
+    /// Each unfinished sum holds it too. Dropping it would discard those, and the other ranks may wait for them.
+    thread: Arc<Workers>,
 }
 
 impl Courier {
     /// All ranks call it.
     pub(super) fn new(group: &Group) -> Result<Self> {
-        Ok(Self { thread: group.agree("overlapping gradients", Workers::new(1))?, group: group.split(0)? })
+        Ok(Self { thread: Arc::new(group.agree("overlapping gradients", Workers::new(1))?), group: group.split(0)? })
+    }
+
+    /// Waits for the sums for as long as they advance. If this rank alone has failed, the others may be in a collective
+    /// that waits for it, and start theirs only once it has gone on and told them.
+    pub(super) fn drain(&self) {
+        let unfinished = || Arc::strong_count(&self.thread) - 1;
+        let mut left = unfinished();
+        if left > 0 {
+            let (sender, idle) = channel();
+            self.thread.submit(move |()| Ok(sender.send(())));
+            while idle.recv_timeout(GRACE) == Err(RecvTimeoutError::Timeout) && unfinished() < left {
+                left = unfinished();
+            }
+        }
     }
 }
 
@@ -161,7 +181,9 @@ impl<T: Sum> Lane<T> {
     /// Starts the sum of a bucket, all of whose gradients have been kept.
     pub(super) fn start(&mut self, courier: &Courier, number: usize) {
         let (group, mut copy) = (courier.group.clone(), self.copies.remove(&number).unwrap_or_default());
+        let thread = Arc::clone(&courier.thread);
         let sum = move |(): &mut ()| {
+            let _alive = thread;
             let operation = format!("summing bucket {number} of the gradients");
             let mut exchange = group.enter(&operation, Ok(0))?;
             // The windows of `send`, for the same bits.

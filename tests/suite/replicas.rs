@@ -1,5 +1,8 @@
 //! Broadcasts, weighted gradients and metrics, on threads and under mpirun.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use anyhow::Result;
 use rankwise::half::{bf16, f16};
 use rankwise::train::{Gradient, GradientSync, average_metrics, broadcast_tensors, expect_same_tensors};
@@ -117,6 +120,43 @@ fn overlap_changes_no_bit(group: &Group) -> Result<()> {
 #[test]
 fn a_step_that_overlaps_gives_the_same_bits() {
     run_threads(3, overlap_changes_no_bit).unwrap();
+}
+
+fn three_buckets(group: &Group) -> rankwise::Result<GradientSync> {
+    GradientSync::new(group, ["a", "b", "c"].map(|name| (name, DType::F32, [200_000])))
+}
+
+#[test]
+fn a_step_that_is_given_up_waits_for_its_sums() {
+    let given_up = AtomicUsize::new(0);
+    let on_rank = |group: &Group| {
+        let mut sync = three_buckets(group)?;
+        let step = sync.begin(1.0)?;
+        std::thread::sleep(Duration::from_millis(200) * group.rank() as u32);
+        given_up.fetch_add(1, Ordering::SeqCst);
+        drop(step);
+        // No sum can end before every rank has started it.
+        assert_eq!(given_up.load(Ordering::SeqCst), 2);
+        assert_fails(sync.begin(1.0)?.finish(&mut []), &["the number of gradients"]);
+        drop(sync);
+        Ok(group.barrier()?)
+    };
+    run_threads(2, on_rank).unwrap();
+}
+
+#[test]
+fn a_rank_that_fails_in_a_step_does_not_wait_for_ranks_that_wait_for_it() {
+    let on_rank = |group: &Group| {
+        group.set_deadline(Some(Duration::from_secs(60)));
+        let mut sync = three_buckets(group)?;
+        let _step = sync.begin(1.0)?;
+        anyhow::ensure!(group.rank() == 0, "out of cheese");
+        assert_fails(group.barrier(), &["rank 1", "out of cheese"]);
+        Ok(())
+    };
+    let start = std::time::Instant::now();
+    assert_fails(run_threads(2, on_rank), &["rank 1", "out of cheese"]);
+    assert!(start.elapsed() < Duration::from_secs(50));
 }
 
 #[test]
