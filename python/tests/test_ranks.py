@@ -40,6 +40,9 @@ def replicas(rank):
     with distrib.eager_sync_gradients(model.parameters(), weight=len(rows)):
         backward(model, rows)
     backward(alone, range(7))
+    torch.testing.assert_close(*([param.grad for param in each.parameters()] for each in (model, alone)))
+    model.zero_grad()
+    backward(model, rows)
     model.mean += rank
     model.count += 3 + rank
     total, mean = torch.tensor([rank + 1]), torch.tensor([rank * 1j])

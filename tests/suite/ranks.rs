@@ -1,5 +1,6 @@
 //! Collectives, on threads. `ranks_mpi` runs the same bodies under mpirun.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -148,12 +149,35 @@ fn split_groups_work_apart_and_on_threads_of_their_own() {
     assert_fails(error, &["rank 3", "out of cheese"]);
 }
 
+/// Bytes that use up the address space once they are encoded, so that no copy of them fits.
+struct Greedy(Vec<u8>, RefCell<Vec<Vec<u8>>>);
+
+impl serde::Serialize for Greedy {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (encoded, mut block) = (serializer.serialize_bytes(&self.0), Vec::new());
+        while !self.0.is_empty() && block.try_reserve_exact(self.0.len()).is_ok() {
+            self.1.borrow_mut().push(std::mem::take(&mut block));
+        }
+        encoded
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Greedy {
+    fn deserialize<D: serde::Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(serde::de::Error::custom("there was room for it"))
+    }
+}
+
 /// The process may map 4 GiB, so one payload fits and a second does not. Neither is ever touched.
 #[test]
 fn a_rank_with_no_room_for_a_gather_fails_them_all() {
     let on_rank = |group: &Group| {
+        group.barrier()?; // both threads have started
+        // It is larger than malloc's own reserves, which the small allocations live on meanwhile.
+        let gathered = group.gather(&Greedy(vec![0; group.rank() * (80 << 20)], RefCell::default()), 0).map(drop);
         let payload = vec![0u8; group.rank() * (5 << 29)];
         for result in [
+            gathered,
             group.gather_bytes(&payload, 0).map(drop),
             group.all_gather_bytes(&payload).map(drop),
             group.broadcast_bytes(payload, 1).map(drop),
