@@ -88,10 +88,17 @@ def _placements(ranks: Ranks, name: str, tensor: Any) -> str:
     return str(tensor.placements)
 
 
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    if tensor.is_contiguous():
+        return False
+    return any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def describe(ranks: Ranks, entries: Sequence[Entry], all_on_host: bool = False) -> Layout:
     slots: list[Slot] = []
     devices, places = [torch.device("cpu")], {}
     for name, tensor, role in entries:
+        is_written = role != GRADIENT or tensor.grad is not None
         if role == GRADIENT and tensor.grad is not None:
             tensor = tensor.grad
         if _is_distributed(tensor):
@@ -101,6 +108,8 @@ def describe(ranks: Ranks, entries: Sequence[Entry], all_on_host: bool = False) 
         # A meta tensor, a wrapper or a view of freed storage counts its offset from address 0.
         if tensor.numel() and tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size():
             raise InvalidArgumentError(f"{name!r} has no data of its own")
+        if is_written and _is_expanded(tensor):
+            raise InvalidArgumentError(f"{name!r} is expanded, so its elements cannot be set; clone it")
         if (device := tensor.device) not in places:
             places[device] = len(devices) if not all_on_host and ranks.backend_serves(device) else HOST
             devices += [device] * (places[device] != HOST)
@@ -133,7 +142,10 @@ class Plan:
         """The bucket's first tensor, if that is all of it and can travel where it lies."""
         is_plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg() or tensor.is_inference())
         is_alike = (tensor.dtype, tensor.device) == (bucket.dtype, self.layout.devices[bucket.place])
-        return tensor.view(-1) if len(bucket.members) == 1 and is_plain and is_alike else None
+        # `view` would keep the stride of a single element, which could then not be viewed as bytes.
+        return (
+            tensor.as_strided((tensor.numel(),), (1,)) if len(bucket.members) == 1 and is_plain and is_alike else None
+        )
 
 
 shared_plan = functools.lru_cache(maxsize=16)(Plan)

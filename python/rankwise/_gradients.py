@@ -1,5 +1,6 @@
 """Averaging and copying tensors in place, by the core's schedule. Those on a GPU stay there."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -27,6 +28,8 @@ class _Round:
         ]
         self.values = [_buckets.memory(tensor) for tensor in self.tensors]
         self._flats: list[torch.Tensor] = []
+        self._failure: RuntimeError | None = None
+        self._anywhere = self.present
 
     def find_room(self, early: dict[int, torch.Tensor]) -> None:
         """Buckets that have no memory of their own take turns in one buffer on each device."""
@@ -83,10 +86,31 @@ class _Round:
             if present[slot]:
                 _buckets.unpack(part, self.values[slot])
 
-    def set_gradients(self, present: list[bool]) -> None:
-        for entry, tensor, here, anywhere in zip(self.entries, self.tensors, self.present, present, strict=True):
+    def transfer(self, early: _overlap.EarlySums | None, share: float, present: list[bool], tasks: list[str]) -> None:
+        """The core holds the group meanwhile, and leaves it if this raises."""
+        self._anywhere = present
+        # The sums that hold come first, as they arrive, so that each is unpacked while the next ones travel.
+        arriving = [number for number in early.under_way() if tasks[number] != "send"] if early else []
+        for number in arriving + [number for number, task in enumerate(tasks) if task == "send"]:
+            if early:
+                early.wait(number)
+            if tasks[number] == "send":
+                self.send(number, share)
+            try:
+                self.take(number, present)
+            except RuntimeError as error:  # the other ranks wait for the buckets that follow
+                self._failure = self._failure or error
+
+    def end(self) -> None:
+        if self._failure:
+            raise self._failure
+        for entry, tensor, here, anywhere in zip(self.entries, self.tensors, self.present, self._anywhere, strict=True):
             if entry.role == GRADIENT and here != anywhere:
                 entry.tensor.grad = tensor if anywhere else None
+
+
+def _read(weight: float | None) -> float:
+    return 1.0 if weight is None else float(weight)
 
 
 def _fail_together(ranks: Ranks, operation: str, error: Exception) -> None:
@@ -103,42 +127,27 @@ def synchronise(
     listing: Listing,
     weight: float | None = None,
     root: int = 0,
-    early: _overlap.EarlySums | None = None,
+    begun: _overlap.Begun | None = None,
     all_on_host: bool = False,
 ) -> None:
-    """Gives each entry what its role says. `early` holds the sums that the backward pass has started."""
+    """Gives each entry what its role says. `begun` holds the sums that the backward pass has started."""
     try:
-        entries, own_weight = listing(), 1.0 if weight is None else float(weight)
+        entries, own_weight = listing(), _read(weight)
         layout = _buckets.describe(ranks, entries, all_on_host)
-        early = early if early and early.plan.layout == layout else None
+        early = begun.sums if begun and begun.holds_for(layout, entries, own_weight) else None
         plan = early.plan if early else _buckets.shared_plan(ranks.core, operation, layout, root)
         step = _Round(ranks, plan, entries, root)
         step.find_room(early.flats if early else {})
     except Exception as error:
         return _fail_together(ranks, operation, error)
-    if (finish := plan.schedule.finish(own_weight, step.present)) is None:
+    if not plan.schedule.finish(own_weight, step.present, functools.partial(step.transfer, early)):  # type: ignore[call-arg]
         return synchronise(ranks, operation, lambda: entries, weight, root, all_on_host=True)
-    share, present, tasks = finish
-    failure = None
-    # The sums that hold come first, as they arrive, so that each is unpacked while the next ones travel.
-    arriving = [number for number in early.under_way() if tasks[number] != "send"] if early else []
-    for number in arriving + [number for number, task in enumerate(tasks) if task == "send"]:
-        if early:
-            early.wait(number)
-        if tasks[number] == "send":
-            step.send(number, share)
-        try:
-            step.take(number, present)
-        except RuntimeError as error:  # the other ranks wait for the buckets that follow
-            failure = failure or error
-    if failure:
-        raise failure
-    step.set_gradients(present)
+    step.end()
 
 
 @contextmanager
 def overlapped(ranks: Ranks, listing: Listing, weight: float | None) -> Iterator[None]:
     """`synchronise` at the end of the block, with the same result, but for sums that start as gradients appear."""
-    with _overlap.during_backward(ranks, AVERAGING, listing, 1.0 if weight is None else float(weight)) as early:
+    with _overlap.during_backward(ranks, AVERAGING, listing, lambda: _read(weight)) as begun:
         yield
-    synchronise(ranks, AVERAGING, listing, weight, early=early)
+    synchronise(ranks, AVERAGING, listing, weight, begun=begun)

@@ -9,7 +9,7 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_flatten
@@ -24,14 +24,20 @@ class _Untouched(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for each in tree_flatten((args, kwargs))[0]:
-            _release(each)
+        _release_all((args, kwargs))
         return func(*args, **(kwargs or {}))
 
 
 def _release(tensor: Any) -> None:
     if type(tensor) is _Untouched:
         tensor.__class__ = torch.Tensor  # type: ignore[assignment]
+
+
+def _release_all(nest: Any) -> None:
+    for each in tree_flatten(nest)[0]:
+        if isinstance(each, list | tuple):  # a subclass, which torch looks into though pytree does not
+            _release_all(list(each))
+        _release(each)
 
 
 class _Sighting:
@@ -81,6 +87,24 @@ class EarlySums:
             self._link.wait(self._works.pop(number), self.plan.buckets[number].place)
 
 
+class Begun(NamedTuple):
+    """What a block's sums were started for."""
+
+    sums: EarlySums
+    entries: list[Entry]
+    weight: float
+
+    def holds_for(self, layout: _buckets.Layout, entries: list[Entry], weight: float) -> bool:
+        """If not, this rank finishes as if it had not overlapped, and so all ranks sum every bucket again."""
+        return (layout, weight) == (self.sums.plan.layout, self.weight) and all(
+            now.tensor is then.tensor for now, then in zip(entries, self.entries, strict=True) if now.role == GRADIENT
+        )
+
+
+def _takes_hooks(param: torch.Tensor) -> bool:
+    return param.requires_grad and param.is_leaf
+
+
 class _Backward:
     """The hooks of one block."""
 
@@ -96,9 +120,11 @@ class _Backward:
 
     def attach(self) -> None:
         for slot, param in self._params.items():
-            if param.requires_grad and param.is_leaf:
+            if _takes_hooks(param):
                 hook = functools.partial(self._ready, slot)
                 self._hooks.append(param.register_post_accumulate_grad_hook(hook))
+                # `swap_tensors` leaves the table of hooks unknown to autograd, until it is set again.
+                param._post_accumulate_grad_hooks = param._post_accumulate_grad_hooks
 
     def _ready(self, slot: int, param: torch.Tensor) -> None:
         with self._lock, torch.no_grad():
@@ -145,12 +171,23 @@ class _Backward:
                     _release(sighting.grad)
 
 
-# By a model's first parameter.
+# By `_key`.
 _kept: Any = WeakIdKeyDictionary()
 
 
-def _sums_for(ranks: Ranks, operation: str, entries: list[Entry]) -> EarlySums:
-    layout, key = _buckets.describe(ranks, entries), entries[0].tensor
+def _key(param: torch.Tensor) -> object:
+    """Its table of hooks, which lives as long as it does. `swap_tensors` refuses a tensor that has a weak reference."""
+    with param.register_post_accumulate_grad_hook(lambda _: None) as handle:
+        return handle.hooks_dict_ref()
+
+
+def _sums_for(ranks: Ranks, operation: str, entries: list[Entry]) -> EarlySums | None:
+    layout = _buckets.describe(ranks, entries)
+    first = next((tensor for _, tensor, role in entries if role == GRADIENT and _takes_hooks(tensor)), None)
+    places = {slot.place for slot in layout.slots if slot.role == GRADIENT}
+    if first is None or not all(_side_link.can_serve(ranks, place) for place in places):
+        return None
+    key = _key(first)
     if key not in _kept or (_kept[key].core, _kept[key].plan.layout) != (ranks.core, layout):
         _kept.pop(key, None)  # before the next is allocated
         _kept[key] = EarlySums(ranks.core, _buckets.Plan(ranks.core, operation, layout), _side_link.of(ranks))
@@ -160,19 +197,19 @@ def _sums_for(ranks: Ranks, operation: str, entries: list[Entry]) -> EarlySums:
 
 @contextlib.contextmanager
 def during_backward(
-    ranks: Ranks, operation: str, listing: Callable[[], list[Entry]], weight: float
-) -> Iterator[EarlySums | None]:
+    ranks: Ranks, operation: str, listing: Callable[[], list[Entry]], weight: Callable[[], float]
+) -> Iterator[Begun | None]:
     """Gives None if the ranks do not overlap this step. mpi4py's transfers would not advance without a caller."""
     if _group.torch_distributed() is None or (link := _side_link.of(ranks)).is_busy:
         yield None
         return
     try:
-        entries = listing()
+        entries, own_weight = listing(), weight()
         sums = _sums_for(ranks, operation, entries)
     except Exception:  # a lazy module, say; if it lasts to the end of the block, it is raised there
-        sums = None
+        sums, own_weight = None, 1.0
     schedule = sums.plan.schedule if sums else _native.Schedule(ranks.core, operation, [], 0)
-    if (share := schedule.begin(weight)) is None or sums is None:
+    if (share := schedule.begin(own_weight)) is None or sums is None:
         yield None
         return
     for place in sorted({sums.plan.buckets[number].place for number in sums.flats}):
@@ -182,7 +219,7 @@ def during_backward(
     backward, link.is_busy = _Backward(sums, entries, share), True
     try:
         backward.attach()
-        yield sums
+        yield Begun(sums, entries, own_weight)
     finally:
         link.is_busy = False
         backward.end()

@@ -76,10 +76,16 @@ class SideLink:
         self._gloo = self._backend = None
 
 
+def can_serve(ranks: Ranks, place: int) -> bool:
+    """Only the whole job can make a process group.
+
+    `use_local_synchronization` names one by how many this rank has, which may differ between ranks, and splits the
+    whole job's communicator if that is bound to a device.
+    """
+    return place == HOST or ranks.core.size == dist.get_world_size()
+
+
 def _backend_for(ranks: Ranks) -> Any:
-    """Only the whole job can make a process group, so a part of it uses the one that it gave, as DDP would."""
-    if ranks.core.size < dist.get_world_size():
-        return ranks.torch
     timeout = timedelta(seconds=max(_native.default_deadline() or FOR_EVER.total_seconds(), 120))
     return dist.new_group(timeout=timeout, backend=dist.get_backend(ranks.torch))
 

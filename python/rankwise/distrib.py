@@ -5,8 +5,9 @@
 
 import functools
 import itertools
+import logging
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -44,6 +45,7 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+_logger = logging.getLogger("rankwise")
 
 
 def rank() -> int:
@@ -78,7 +80,7 @@ def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, *, group: Any 
 
 
 def wrap(model: torch.nn.Module, *, group: Any = None) -> torch.nn.Module:
-    """`DistributedDataParallel`, where there are several ranks."""
+    """`DistributedDataParallel`, where there are several ranks. It averages by itself; `scale_loss` weights that."""
     if _group.place(group)[1] == 1:
         return model
     devices = [torch.cuda.current_device()] if any(parameter.is_cuda for parameter in model.parameters()) else None
@@ -191,6 +193,23 @@ def average_tensors(tensors: Iterable[torch.Tensor | tuple[str, torch.Tensor]], 
     )
 
 
+@functools.cache
+def _warn_of_ddp() -> None:
+    _logger.warning(
+        "`weight` has no effect on a model in DistributedDataParallel, which has already taken a plain mean;"
+        " call rankwise.distrib.scale_loss(loss, weight).backward() instead"
+    )
+
+
+def _check_weight_counts(model: torch.nn.Module, weight: float | None) -> None:
+    if weight is None or not is_distributed():
+        return
+    # DDP's flag says whether the last forward pass was outside `no_sync`, even once that block has ended.
+    wrappers = (each for each in model.modules() if isinstance(each, torch.nn.parallel.DistributedDataParallel))
+    if any(each.require_forward_param_sync for each in wrappers):
+        _warn_of_ddp()
+
+
 def sync_model(
     model: torch.nn.Module,
     sync_buffers: bool = True,
@@ -201,6 +220,7 @@ def sync_model(
 ) -> None:
     """Averages the gradients and the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
     _synchronise(group, _gradients.AVERAGING, lambda: _model_entries(model, sync_buffers, average_buffers), weight)
+    _check_weight_counts(model, weight)
 
 
 def _overlapped(group: Any, listing: _gradients.Listing, weight: float | None) -> AbstractContextManager[None]:
@@ -213,7 +233,8 @@ def eager_sync_gradients(
     params: Iterable[torch.Tensor], *, weight: float | None = None, group: Any = None
 ) -> Iterator[None]:
     """`sync_gradients` at the end of the block, with the sums started while its backward pass runs."""
-    listed = list(params) if isinstance(params, Iterator) else params
+    # It is read at both ends of the block, which only a container is sure to allow.
+    listed = params if isinstance(params, Collection | torch.nn.ParameterList) else list(params)
     with _overlapped(group, lambda: _gradient_entries(listed), weight):
         yield
 
@@ -230,13 +251,19 @@ def eager_sync_model(
     """`sync_model` at the end of the block, with the sums started while its backward pass runs."""
     with _overlapped(group, lambda: _model_entries(model, sync_buffers, average_buffers), weight):
         yield
+    _check_weight_counts(model, weight)
 
 
 def loader(
-    dataset: Any, *args: Any, shuffle: bool = False, klass: Callable[..., Any] = DataLoader, **kwargs: Any
+    dataset: Any,
+    *args: Any,
+    shuffle: bool = False,
+    klass: Callable[..., Any] = DataLoader,
+    group: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """This rank's share of `dataset`. Shuffled shares are padded to one length; the others hold each row once."""
-    own_rank, size = _group.place()
+    own_rank, size = _group.place(group)
     if size == 1:
         return klass(dataset, *args, shuffle=shuffle, **kwargs)
     if shuffle:

@@ -9,8 +9,6 @@ use crate::tensor::{Writable, dtype_from};
 
 /// A role, a dtype, a place, each tensor's number with its first element's place, and a length.
 type Bucket = (String, String, usize, Vec<(usize, usize)>, usize);
-/// This rank's share of the weight, which tensors any rank has, and each bucket's task.
-type Finish = (f64, Vec<bool>, Vec<String>);
 /// A name, a dtype, a shape, a role and a place.
 type Described<'py> = (String, Bound<'py, PyAny>, Vec<usize>, String, usize);
 
@@ -58,11 +56,24 @@ impl Schedule {
         self.core.rest()
     }
 
-    /// None if the ranks' tensors are on different devices.
-    fn finish(&mut self, py: Python, weight: f64, present: Vec<bool>) -> PyResult<Option<Finish>> {
-        let checked = binding::check_root(&self.group, self.root).map(|()| weight);
-        let binding::Finish { total, present, tasks, placed_alike } = call(py, || self.core.finish(checked, present))?;
-        Ok(placed_alike.then(|| (binding::share(weight, total), present, tasks.into_iter().map(name).collect())))
+    /// Calls `transfer` with this rank's share of the weight, which tensors any rank has, and each bucket's task.
+    /// The group is held meanwhile, and left if that raises. False if the ranks' tensors are on different devices.
+    fn finish(slf: &Bound<Self>, weight: f64, present: Vec<bool>, transfer: &Bound<PyAny>) -> PyResult<bool> {
+        let (py, mut borrowed) = (slf.py(), slf.try_borrow_mut()?);
+        let Self { core, group, root } = &mut *borrowed;
+        let checked = binding::check_root(group, *root).map(|()| weight);
+        let binding::Finish { total, present, tasks, placed_alike } = call(py, || core.finish(checked, present))?;
+        if !placed_alike {
+            return Ok(false);
+        }
+        // Another thread may have the group's lock, and want the GIL.
+        py.detach(|| core.hold());
+        drop(borrowed);
+        let tasks: Vec<String> = tasks.into_iter().map(name).collect();
+        let outcome = transfer.call1((binding::share(weight, total), present, tasks));
+        let (failure, core) = (outcome.as_ref().err().map(PyErr::to_string), &mut slf.try_borrow_mut()?.core);
+        py.detach(|| core.release(failure));
+        outcome.map(|_| true)
     }
 
     fn sum(&self, bucket: &Bound<PyAny>) -> PyResult<()> {

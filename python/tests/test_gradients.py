@@ -124,10 +124,29 @@ def with_another_list(model):
     plain(model)
 
 
+def in_a_list_of_its_own(model):
+    class Gradients(list):
+        pass
+
+    plain(model)
+    torch._foreach_mul_(Gradients([model.first.bias.grad]), 2)
+
+
+def with_new_parameters(model):
+    if distrib.rank() == 1:
+        model.layers[2].weight = nn.Parameter(model.layers[2].weight.detach().clone())
+    plain(model)
+
+
+def assigned(model):
+    model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)
+    plain(model)
+
+
 def an_eager_block_gives_the_bits_of_a_sync_at_its_end():
     eager, late, weight = Model(), Model(), distrib.rank() + 1
     bodies = [twice, a_layer_missing, one_rank_idle, clipped, changed_through_data, unscaled, replaced, checkpointed]
-    for body in [*bodies, with_collectives, with_another_list]:
+    for body in [*bodies, with_collectives, with_another_list, in_a_list_of_its_own, with_new_parameters, assigned]:
         # A surprise, then the same with gradients that are there already, and then a return to the usual.
         for step, set_to_none in (body, True), (body, False), (plain, True):
             for model in eager, late:
@@ -141,22 +160,25 @@ def an_eager_block_gives_the_bits_of_a_sync_at_its_end():
 
 def sums_start_during_the_backward_pass_and_ranks_meet_twice(is_on_host):
     model, started = Model(), []
-    model.first.weight.register_hook(lambda _: started.append(len(sums)))
     # On the host the buckets themselves take the wire's other calls.
     meetings = ["start"] if is_on_host else ["start", "all_reduce", "broadcast"]
-    for _ in range(2):
+    for step in range(2):
         model.zero_grad()
+        if step:  # swapping the parameters is allowed, and costs no overlap
+            with mock.patch.object(torch.__future__, "_swap_module_params_on_conversion", True):
+                model.load_state_dict(copy.deepcopy(model.state_dict()))
+            model.first.weight.register_hook(lambda _: started.append(len(sums)))
         with calls(GlooWire, *meetings) as met, calls(_side_link.SideLink, "start") as sums:  # noqa: SIM117
             with calls(_buckets, "pack") as packed, distrib.eager_sync_model(model):
                 plain(model)
-    assert started[1] >= LAYERS - 1 and met == ["start"] * 2
+    assert started[0] >= LAYERS - 1 and met == ["start"] * 2
     assert len(packed) == len(state(model)) - 1  # none twice
     with calls(GlooWire, *meetings) as met:
         distrib.sync_model(model)
         distrib.broadcast_model(model)
     assert met == ["start"] * 2
 
-    copies = sum(flat.numel() for flat in _overlap._kept[model.layers[0].weight].flats.values())
+    copies = sum(flat.numel() for flat in _overlap._kept[_overlap._key(model.layers[0].weight)].flats.values())
     assert copies == sum(param.numel() for param in model.parameters())
     del model
     gc.collect()
@@ -194,6 +216,81 @@ def blocks_may_fail_nest_or_meet_a_plain_sync():
             pass
 
 
+def one_weight():
+    """Its gradient is 1, 3 or 5, by the rank."""
+    model = nn.Linear(1, 1, bias=False)
+    return model, lambda module=model: module(torch.tensor([1.0 + 2 * distrib.rank()])).backward()
+
+
+def a_block_reads_its_arguments_at_its_end(rank):
+    for first, added in (0, [1, 1, 6]), (1, [0, 0, 5]):
+        (model, backward), tokens = one_weight(), torch.tensor(first)
+        with distrib.eager_sync_model(model, weight=tokens):
+            backward()
+            tokens += added[rank]
+        assert model.weight.grad == 4.25
+
+    class Once:
+        def __iter__(self):
+            return params
+
+    model, backward = one_weight()
+    params = model.parameters()
+    with distrib.eager_sync_gradients(Once(), weight=[1, 1, 6][rank]):
+        backward()
+    assert model.weight.grad == 4.25
+
+
+def a_part_of_the_job_may_use_its_group_in_a_block(rank):
+    pair, (model, backward) = dist.new_group([1, 2]), one_weight()
+    for _ in range(3 if rank else 0):
+        model.zero_grad()
+        with distrib.eager_sync_model(model, group=pair):
+            if rank == 1:
+                backward()  # so that only this rank could start a sum
+            dist.all_reduce(total := torch.tensor([100.0]), group=pair)
+        assert (model.weight.grad, total) == (1.5, 200)
+        assert [row.item() for row in distrib.loader(range(5), group=pair)] == list(range(rank - 1, 5, 2))
+
+
+def no_collective_comes_between_buckets(rank):
+    group, real, tensors = dist.new_group(), _buckets.pack, [torch.full((2,), 3.0 * rank), torch.ones(1).double()]
+
+    def as_a_signal_handler(*arguments):
+        if rank == 1:
+            with pytest.raises(errors.NoGroupError, match="inside another"):
+                distrib.barrier(group=group)
+        real(*arguments)
+
+    with mock.patch.object(_buckets, "pack", as_a_signal_handler):
+        distrib.average_tensors(tensors, group=group)
+    assert tensors[0].tolist() == [3, 3]
+    with mock.patch.object(_buckets, "pack", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        distrib.average_tensors(tensors, group=group)
+    with pytest.raises(errors.NoGroupError, match="broke off averaging tensors: KeyboardInterrupt"):
+        distrib.barrier(group=group)
+
+
+def a_weight_that_ddp_defeats_gets_one_warning(rank):
+    model, backward = one_weight()
+    wrapped = distrib.wrap(model)
+    with mock.patch.object(distrib._logger, "warning") as warning:
+        with wrapped.no_sync():
+            backward(wrapped)
+        distrib.sync_model(wrapped, weight=[1, 1, 6][rank])
+        assert model.weight.grad == 4.25
+        backward(wrapped)
+        distrib.sync_model(wrapped)
+        warning.assert_not_called()
+        with distrib.eager_sync_model(nn.Sequential(wrapped), weight=1):
+            backward(wrapped)
+        assert "scale_loss" in warning.call_args.args[0]
+        distrib._warn_of_ddp.cache_clear()
+        for _ in range(2):
+            distrib.sync_model(wrapped, weight=1)
+        assert warning.call_count == 2
+
+
 def any_dtype_and_strides_are_averaged_and_copied(rank):
     values = [
         torch.full((2,), 60_000.0).half(),
@@ -215,6 +312,10 @@ def any_dtype_and_strides_are_averaged_and_copied(rank):
     version = tensors[0]._version
     distrib.broadcast_tensors([*tensors, tensors[3][:5]], 1)
     assert all((tensor == 1).all() for tensor in tensors) and tensors[0]._version == version
+    distrib.broadcast_tensors([column := torch.full((1, 5), rank)[:, 0]], 1)
+    assert column == 1
+    with pytest.raises(errors.RankwiseError, match="'number 0' is expanded"):
+        distrib.broadcast_tensors([column.expand(3) if rank else column.repeat(3)])
     with pytest.raises(errors.RankError, match='rank 2 .* the tensor "number 0"'):
         distrib.broadcast_tensors([torch.ones(1 + rank // 2)])
     with pytest.raises(errors.OutOfStepError):
@@ -254,12 +355,16 @@ def every_case():
             gc.collect()
             sums_start_during_the_backward_pass_and_ranks_meet_twice(is_on_host)
             blocks_may_fail_nest_or_meet_a_plain_sync()
+            a_block_reads_its_arguments_at_its_end(rank)
+            a_part_of_the_job_may_use_its_group_in_a_block(rank)
             any_dtype_and_strides_are_averaged_and_copied(rank)
             a_broadcast_needs_one_bucket_of_memory(rank)
     # As where only some ranks have a GPU.
     with mock.patch.object(_buckets.Ranks, "backend_serves", return_value=rank == 1):
         any_dtype_and_strides_are_averaged_and_copied(rank)
     a_scaled_loss_gives_ddp_the_gradients_of_one_rank(rank)
+    a_weight_that_ddp_defeats_gets_one_warning(rank)
+    no_collective_comes_between_buckets(rank)
 
 
 def on_three_ranks():

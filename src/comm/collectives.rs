@@ -7,11 +7,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::exchange::{Exchange, decode, encode, zeroed};
-use super::group::Group;
+use super::group::{Group, Link};
 use super::header::CARGO;
 use super::reduce::{Number, Reduce, fold};
 use crate::error::{Error, Result};
 use crate::tensor::Buffer;
+use crate::workers::lock;
 
 impl Group {
     /// Returns when every rank has called it.
@@ -139,6 +140,21 @@ impl Group {
     /// Goes on with an `operation` that all ranks have entered, for transfers that they have agreed on.
     pub(crate) fn resume<'a>(&'a self, operation: &'a str) -> Exchange<'a> {
         Exchange::new(self, operation)
+    }
+
+    /// Moves the link to a new group, for transfers with no headers between which other code runs. This group refuses
+    /// collectives meanwhile, since the other ranks would take a header for data.
+    pub(crate) fn lend(&self) -> Self {
+        const BUSY: &str = "a signal handler or a thread cannot start a collective inside another";
+        let mut state = lock(&self.state);
+        let link = std::mem::replace(&mut state.link, Link::Closed(BUSY.into()));
+        self.sibling(self.rank(), self.size(), state.over(link))
+    }
+
+    /// Undoes [`lend`](Self::lend). A `failure` has left the other ranks in a transfer, so this one leaves the group.
+    pub(crate) fn take_back(&self, lent: &Self, failure: Option<&str>) {
+        failure.inspect(|cause| lent.abandon(cause));
+        lock(&self.state).link = lent.close(String::new());
     }
 
     /// Fails on every rank unless all have the same `value`.

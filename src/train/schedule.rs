@@ -29,6 +29,8 @@ pub struct Schedule {
     forecast: Forecast,
     /// The step that has begun.
     pass: Option<Pass>,
+    /// The group's link, while it is held.
+    held: Option<Group>,
 }
 
 /// What is left to do in a step.
@@ -87,7 +89,7 @@ impl Schedule {
         let places = short_digest(slots.iter().map(|slot| slot.place.to_le_bytes())) as u32;
         let (group, buckets) = (group.clone(), lay_out(&slots));
         let forecast = Forecast::new(slots.len(), &buckets);
-        Self { group, operation: operation.into(), slots, buckets, list, places, forecast, pass: None }
+        Self { group, operation: operation.into(), slots, buckets, list, places, forecast, pass: None, held: None }
     }
 
     /// The same on all ranks that have the same tensors in the same places.
@@ -109,7 +111,21 @@ impl Schedule {
 
     /// For the buckets that [`finish`](Self::finish) says to send.
     pub(super) fn transfers(&self) -> Exchange<'_> {
-        self.group.resume(&self.operation)
+        self.held.as_ref().unwrap_or(&self.group).resume(&self.operation)
+    }
+
+    /// Keeps the group for such buckets alone, until [`release`](Self::release).
+    pub fn hold(&mut self) {
+        self.held = Some(self.group.lend());
+    }
+
+    /// Frees the group if it is held; or leaves it, if a `failure` came before the last bucket.
+    pub fn release(&mut self, failure: Option<String>) {
+        if let Some(held) = self.held.take() {
+            let (operation, rank) = (&self.operation, self.group.rank());
+            let cause = failure.map(|failure| format!("rank {rank} broke off {operation}: {failure}"));
+            self.group.take_back(&held, cause.as_deref());
+        }
     }
 
     /// Sums such a bucket on the host.
