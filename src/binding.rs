@@ -133,6 +133,11 @@ pub fn next_batch(loader: &mut Loader) -> Result<Option<Batch>> {
     loader.next_batch()
 }
 
+/// Counts the next batch as delivered, where another process has made it.
+pub fn count_batch(loader: &mut Loader) {
+    loader.count_batch();
+}
+
 /// What both loaders can do.
 pub trait Front {
     /// They start again with the next batch.

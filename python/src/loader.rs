@@ -56,7 +56,7 @@ impl Loader {
     }
 
     fn count_batch(&mut self, py: Python) {
-        py.detach(|| self.0.get().count_batch());
+        py.detach(|| binding::count_batch(self.0.get()));
     }
 
     fn begin_epoch(&mut self, py: Python) {

@@ -156,9 +156,10 @@ impl Claim {
     /// Whether it only repeats `other`.
     fn copies(&self, other: &Self, around: &impl Surroundings) -> bool {
         // A launcher that is typed into a shell agrees with srun by chance, and on rank 0 only.
-        let is_chance = (self.by.family, other.by.family) == (Family::Torch, Family::Slurm)
+        let is_chance = self.by.family == Family::Torch
+            && (other.by.family == Family::Slurm || other.by.is_imitated)
             && slurm::is_shell(around)
-            && !slurm::has_enroot_hook(around);
+            && !has_enroot_hook(around);
         self.by.is_imitated
             && ![Family::Torch, self.by.family].contains(&other.by.family)
             && (self.rank, self.size) == (other.rank, other.size)
@@ -192,9 +193,9 @@ impl Launch {
         let ranks_on_host = tellers()
             .flat_map(|by| by.ranks_on_host)
             .find_map(|&name| Some((name, slurm::count_for_node(&around.variable(name)?, around)?)));
-        // Ranks that meet on loopback share a host.
-        let on_loopback = |value| meeting::is_on_loopback(around).then_some((meeting::HOST, value));
-        let ranks_on_host = ranks_on_host.or_else(|| on_loopback(size));
+        // Ranks that meet on loopback share a host. But Kubeflow, which states a port, gives that address to rank 0 alone.
+        let is_one_host = meeting::is_on_loopback(around) && (rank > 0 || !around.has(meeting::PORT));
+        let ranks_on_host = ranks_on_host.or(is_one_host.then_some((meeting::HOST, size)));
         let local_rank = local_rank.or_else(|| match ranks_on_host {
             Some((name, count)) if count == 1 || count == size => Some((name, rank % count)),
             _ => None,
@@ -216,6 +217,12 @@ impl Launch {
         };
         (launch, [local_rank, ranks_on_host].into_iter().flatten().map(|(name, _)| name).collect())
     }
+}
+
+/// enroot's hook copies srun's place to torch's variables in an image that has the first of these. It sets the port too,
+/// and the node's own name.
+fn has_enroot_hook(around: &impl Surroundings) -> bool {
+    around.has("PYTORCH_VERSION") && around.has(meeting::PORT) && !meeting::is_on_loopback(around)
 }
 
 /// Starting MPI under an srun with neither PMI nor PMIx would abort.

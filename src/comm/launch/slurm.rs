@@ -13,11 +13,6 @@ pub(super) fn is_shell(around: &impl Surroundings) -> bool {
         && around.number("SLURM_TASK_PID").is_none_or(|task| around.is_command_of(task))
 }
 
-/// enroot's hook copies srun's place to torch's variables in an image that has the first of these, and sets the second.
-pub(super) fn has_enroot_hook(around: &impl Surroundings) -> bool {
-    around.has("PYTORCH_VERSION") && around.has(super::meeting::PORT)
-}
-
 /// This node's count in a list such as `8(x3),4`. A single count holds for all nodes.
 pub(super) fn count_for_node(list: &str, around: &impl Surroundings) -> Option<usize> {
     let mut node = if list.contains(',') { around.number("SLURM_NODEID")? } else { 0 };

@@ -56,6 +56,7 @@ const RULES: &[(&[&str], &str)] = &[
     (&[POD, "LOCAL_RANK=-1"], "env 1/4 ?/1 head"),
     (&[POD, "LOCAL_WORLD_SIZE=1"], "env 1/4 0/1 head"),
     (&[POD, "MASTER_ADDR=localhost"], "env 1/4 1/4 localhost"),
+    (&[POD, "RANK=0 MASTER_ADDR=localhost MASTER_PORT=23456"], "env 0/4 ?/1 localhost"),
     // The inner launcher decides, even if it starts one process.
     (&[SRUN, TORCHRUN], "torchrun 9/16 1/4 head"),
     (&[SRUN, PMI2, TORCHRUN, "RANK=11 WORLD_SIZE=12"], "torchrun 11/12 1/4 head"),
@@ -83,6 +84,8 @@ const RULES: &[(&[&str], &str)] = &[
     (&[PTY, "typed PMI_RANK=0 PMI_SIZE=4"], "srun alone"),
     (&[PTY, "typed", ENROOT, "RANK=0 WORLD_SIZE=4 LOCAL_RANK=0"], "srun alone"),
     (&[PTY, "typed", DORA, "RANK=0 LOCAL_RANK=0"], "env 0/4 0/4 127.0.0.1"),
+    (&[PTY, "typed PMI_RANK=0 PMI_SIZE=4", DORA, "RANK=0 LOCAL_RANK=0"], "env 0/4 0/4 127.0.0.1"),
+    (&[PTY, "typed", ENROOT, DORA, "RANK=0 LOCAL_RANK=0"], "env 0/4 0/1 127.0.0.1"),
     (&[PTY, "typed", MPIRUN], "mpirun 2/3 0/1 mpi"),
     (&[PTY], "srun 0/4 0/4 127.0.0.1"),
     (&[PTY, "SLURM_TASK_PID=", SRUN], "srun 11/12 3/4 gpu08"),
@@ -129,6 +132,16 @@ fn every_rule_holds() {
 fn copies_under_an_srun_with_no_mpi_do_not_start_it() {
     let launcher = |parts: &[&str]| Detection::read(&Words(parts.join(" "))).unwrap().launch.unwrap().launcher;
     assert_eq!([launcher(&[SRUN, ENROOT]), launcher(&[SRUN, ENROOT, PMI2])], ["torchrun", "srun"]);
+}
+
+#[test]
+fn ranks_share_the_cpus_of_their_launcher_or_of_their_slurm_node() {
+    let pool = |parts: &[&str]| Detection::read(&Words(parts.join(" "))).unwrap().launch.unwrap().pool;
+    let srun = format!("{SRUN} SLURM_CPUS_ON_NODE=32");
+    assert_eq!(
+        [pool(&[&srun]), pool(&[&srun, TORCHRUN]), pool(&[MPIRUN])],
+        [Pool::Of(32), Pool::Parent, Pool::Unknown]
+    );
 }
 
 #[test]

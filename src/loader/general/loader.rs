@@ -125,11 +125,8 @@ impl Loader {
     }
 }
 
-/// What the Python package needs. It is no part of the API.
-#[doc(hidden)]
 impl Loader {
-    /// Counts the next batch as delivered, where another process has made it.
-    pub fn count_batch(&mut self) {
+    pub(crate) fn count_batch(&mut self) {
         let cursor = self.engine.cursor();
         let Place { step, micro_batch } = cursor.place;
         self.engine.stop_threads();
