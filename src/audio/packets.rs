@@ -1,4 +1,4 @@
-//! FLAC and MP3, through symphonia. Its readers pass over damaged frames in silence, so the result is checked here.
+//! FLAC and MP3 packets, as symphonia finds them. Its readers pass over damaged frames in silence, so the result is checked here.
 
 use symphonia::core::codecs::CodecParameters;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
@@ -56,7 +56,7 @@ pub(super) fn declared_extent(codec: &Codec, span: Span) -> Parsed<Option<Extent
     Ok(rate.zip(samples).map(|(rate, samples)| Extent { rate, samples }))
 }
 
-/// Decodes a packet of a stream whose every packet before it has had, and says whether it could.
+/// Is given a stream's packets in order, and says of each whether it could decode it.
 pub(super) type Quick<'a> = &'a mut dyn FnMut(&Packet, &mut Sink) -> Parsed<bool>;
 
 /// With `quick` in place of symphonia's decoder, for as long as it serves; after that, from the start without it.

@@ -14,7 +14,8 @@ use crate::table::ColumnNames;
 use crate::tensor::DType;
 use crate::text::{TextTokenizer, Vocabulary};
 
-/// Raise it when a row's stored values change by more than rounding.
+/// Raise it when a row's stored values change by more than rounding. That refuses every cache, so it was not raised
+/// for the half sample by which the first release placed audio from 44.1 kHz too early.
 const ITEM_VERSION: u32 = 1;
 
 /// The settings that decide which rows a step holds. Rows count as no shorter than `least_length`.

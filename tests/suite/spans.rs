@@ -55,6 +55,22 @@ fn tolerance(name: &str) -> f32 {
 }
 
 #[test]
+fn an_mp3_with_one_unusual_frame_is_decoded_anew_from_its_start() {
+    let corpus = Corpus::empty();
+    let ordinary = fs::read(crate::support::in_tests("stored/mp3/44100-joint.mp3")).unwrap();
+    let (mut unusual, last) = (ordinary.clone(), ordinary.windows(2).rposition(|pair| pair == &ordinary[..2]).unwrap());
+    // Joint stereo, with intensity.
+    unusual[last + 3] = unusual[last + 3] & 0x0f | 0x50;
+    corpus.write("ordinary.mp3", ordinary);
+    corpus.write("unusual.mp3", unusual);
+    let whole = load(&corpus, &["ordinary.mp3", "unusual.mp3"].map(|name| json!({"audio_filepath": name}))).unwrap();
+    let (len, rest) = (whole[0].len(), (0.01, (whole[0].len() - 160) as f64 / 16_000.0));
+    assert!(whole[1].len() == len && whole[0] != whole[1]);
+    assert_is_part(&whole[1][..len / 4], &whole[0], (0.0, (len / 4) as f64 / 16_000.0), 1e-5, "the start");
+    assert_is_part(&load(&corpus, &[span("unusual.mp3", rest)]).unwrap()[0], &whole[1], rest, 1e-5, "a span");
+}
+
+#[test]
 #[ignore = "needs Python: run launch/test"]
 fn a_span_is_that_part_of_the_whole_recording_in_every_codec() {
     let corpus = Corpus::empty();

@@ -1,6 +1,6 @@
 //! MP3. Ordinary frames are decoded here, in a third of symphonia's time; it decodes the streams that have any other.
 //!
-//! What is decoded here, symphonia would decode too, so only it ever says that a frame is damaged.
+//! A frame that looks damaged goes that way too, so only symphonia ever says that one is.
 
 mod bits;
 mod frames;

@@ -8,7 +8,7 @@ use super::layer3::Layer3;
 use crate::audio::bare::bare;
 use crate::simd::InstructionSet;
 
-/// Bare streams from LAME, of tones, noise and clicks, at every rate and in every mode.
+/// Bare streams from LAME, of tones, noise and clicks, at every rate, in mono, stereo and joint stereo.
 fn stored() -> impl Iterator<Item = (String, Vec<u8>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/mp3");
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

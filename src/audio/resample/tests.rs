@@ -26,6 +26,13 @@ fn worst(found: &[f32], expected: &[f32]) -> f32 {
 }
 
 #[test]
+fn the_usual_rates_take_the_quick_way() {
+    for from in [8_000, 22_050, 44_100, 48_000] {
+        assert!(matches!(between(&mut Default::default(), from, 16_000), Ok(Resampler::Blocks(_))), "{from}");
+    }
+}
+
+#[test]
 fn a_tone_keeps_its_level_and_its_place_in_time_unless_it_would_alias() {
     for (from, to) in RATES {
         let (mut resamplers, len, narrower) = (Resamplers::default(), u64::from(to), f64::from(from.min(to)));
