@@ -18,6 +18,7 @@ import collectives
 import general
 import overlap
 import plans
+import remote
 import report
 import sampling
 import scale
@@ -31,6 +32,7 @@ Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Result | Figure]]]
 
 LOADER: Groups = {
     "loader": general.loader,
+    "remote": remote.remote_storage,
     "icefall": augment.icefall,
     "crops": augment.crops,
     "spans": general.spans,

@@ -7,11 +7,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::{hidden, hidden_path};
+
 /// The result of a fallible rankwise call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// How the error for a caught panic starts.
 pub(crate) const PANICKED: &str = "panicked: ";
+
+/// How the error for memory that cannot be had starts.
+const NO_MEMORY: &str = "cannot allocate ";
 
 /// What went wrong, and where.
 ///
@@ -163,7 +168,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(cause: impl Display) -> Self {
-        Self::Invalid { cause: cause.to_string() }
+        Self::Invalid { cause: safe(cause) }
     }
 
     #[cfg(any(feature = "cuda", feature = "cli"))]
@@ -172,24 +177,40 @@ impl Error {
     }
 
     pub(crate) fn other(cause: impl Display) -> Self {
-        Self::Other { cause: cause.to_string() }
+        Self::Other { cause: safe(cause) }
     }
 
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
-        Self::File { path: path.into(), cause: cause.to_string() }
+        Self::File { path: hidden_path(path), cause: safe(cause) }
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, cause: io::Error) -> Self {
+        Self::Io { action: action.into(), path: hidden_path(path), cause }
     }
 
     pub(crate) fn line(path: &Path, line: u64, cause: impl Display) -> Self {
-        Self::Line { path: path.into(), line, cause: cause.to_string() }
+        Self::Line { path: hidden_path(path), line, cause: safe(cause) }
     }
 
     pub(crate) fn mismatch(what: impl Display, expected: impl Display, found: impl Display) -> Self {
-        Self::Mismatch { what: what.to_string(), expected: expected.to_string(), found: found.to_string() }
+        Self::Mismatch { what: safe(what), expected: safe(expected), found: safe(found) }
     }
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
         Self::other(format!("{PANICKED}{}", text.unwrap_or("no message")))
+    }
+
+    pub(crate) fn no_memory(bytes: usize) -> Self {
+        Self::invalid(format!("{NO_MEMORY}{bytes} bytes"))
+    }
+
+    /// That is this host's lack, and so never makes a bad row.
+    pub(crate) fn is_for_lack_of_memory(&self) -> bool {
+        let text = self.to_string();
+        text.rsplit_once(NO_MEMORY)
+            .and_then(|(_, end)| end.strip_suffix(" bytes"))
+            .is_some_and(|count| count.parse::<usize>().is_ok())
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
@@ -214,14 +235,18 @@ pub(crate) trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn at(self, action: &str, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::Io { action: action.into(), path: path.into(), cause })
+        self.map_err(|cause| Error::io(action, path, cause))
     }
 }
 
-/// Text from a file, with whatever could move a terminal's cursor, break a log's line or reorder it spelt out.
+fn safe(text: impl Display) -> String {
+    hidden(&text.to_string()).into_owned()
+}
+
+/// Text from a file, with no secret in its URLs, and with whatever could move a terminal's cursor, break a log's line or reorder it spelt out.
 pub(crate) fn escaped(text: impl Display) -> String {
     let mut safe = String::new();
-    for letter in text.to_string().chars() {
+    for letter in hidden(&text.to_string()).chars() {
         match letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             true => safe.extend(letter.escape_default()),
             false => safe.push(letter),

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-/// The seconds that a loader has spent since it was made. All but `waited` are summed over its threads.
+/// The seconds that a loader has spent since it was made, and what it has read. All seconds but `waited` are summed over its threads.
 ///
 /// If `waited` is a large share of a run, data is what holds it back; the largest of the others says why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,15 @@ pub struct Timings {
     pub collate: f64,
     /// What the caller spent in asking for batches.
     pub waited: f64,
+    /// Reads of files and requests to servers, those of indexing included.
+    #[serde(default)]
+    pub requests: u64,
+    /// What those gave.
+    #[serde(default)]
+    pub bytes: u64,
+    /// Those among them that were made again, since the first had failed or was slow.
+    #[serde(default)]
+    pub retries: u64,
 }
 
 impl Timings {
@@ -33,15 +42,19 @@ impl Timings {
             features: self.features + other.features,
             collate: self.collate + other.collate,
             waited: self.waited + other.waited,
+            requests: self.requests + other.requests,
+            bytes: self.bytes + other.bytes,
+            retries: self.retries + other.retries,
         }
     }
 }
 
 impl fmt::Display for Timings {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { read, decode, features, collate, waited } = self;
+        let Self { read, decode, features, collate, waited, requests, bytes, retries } = self;
         write!(formatter, "read {read:.2} s, decode {decode:.2} s, features {features:.2} s, ")?;
-        write!(formatter, "collate {collate:.2} s; waited {waited:.2} s")
+        write!(formatter, "collate {collate:.2} s; waited {waited:.2} s; ")?;
+        write!(formatter, "{requests} requests, {:.1} MB, {retries} retries", *bytes as f64 / 1e6)
     }
 }
 
@@ -94,7 +107,7 @@ impl Clock {
     pub(crate) fn timings(&self) -> Timings {
         let seconds = |nanoseconds: &AtomicU64| nanoseconds.load(Ordering::Relaxed) as f64 / 1e9;
         let [read, decode, features, collate] = self.stages.each_ref().map(seconds);
-        Timings { read, decode, features, collate, waited: seconds(&self.waited) }
+        Timings { read, decode, features, collate, waited: seconds(&self.waited), ..Timings::default() }
     }
 }
 

@@ -171,7 +171,7 @@ class Loader(IterableDataset[Batch]):
         return list(json.loads(self._open().observer.skipped_rows()))
 
     def timings(self) -> dict[str, float]:
-        """The seconds that its threads have spent to `read`, `decode`, make `features` and `collate`; and `waited`."""
+        """Seconds to `read`, `decode`, make `features`, `collate`, and `waited`; `requests`, `bytes`, `retries`."""
         opened = self._open()
         return dict(json.loads(opened.observer.timings()), waited=opened.waited)
 

@@ -189,7 +189,8 @@ class CachedBatchLoader:
         self._current_epoch: int | None = None
         self._first_step = 0
         self._agreed: _native.BatchLoader | None = None
-        self._seconds = dict.fromkeys(("read", "decode", "features", "collate", "waited"), 0.0)
+        self._timings = dict.fromkeys(("read", "decode", "features", "collate", "waited"), 0.0)
+        self._timings |= dict.fromkeys(("requests", "bytes", "retries"), 0)
 
     def _open(self, epoch: int, group: _native.Group | None = None) -> _native.BatchLoader:
         group = group or _native.Group(*self._place or _group.place(self._group), "")
@@ -217,8 +218,8 @@ class CachedBatchLoader:
         return self._batches(source, self._first_step, f"{self.cache_folder}, epoch {self._current_epoch},")
 
     def timings(self) -> dict[str, float]:
-        """The seconds that its threads have spent to `read`, `decode` and `collate`; and `waited`, by the caller."""
-        return dict(self._seconds)
+        """The seconds in each stage and `waited`; and its `requests`, `bytes` and `retries`."""
+        return dict(self._timings)
 
     def _batches(self, source: _native.BatchLoader, first_step: int, name: str) -> Iterator[CachedBatch]:
         asked, counted = time.perf_counter(), json.loads(source.timings())
@@ -227,8 +228,8 @@ class CachedBatchLoader:
             batch = CachedBatch(found[0])
             batch.step, batch.is_filler = found[1:]
             before, counted = counted, json.loads(source.timings())
-            for stage in "read", "decode", "collate":
-                self._seconds[stage] += counted[stage] - before[stage]
-            self._seconds["waited"] += time.perf_counter() - asked  # the making of objects too
+            for stage in self._timings.keys() - {"waited"}:
+                self._timings[stage] += counted[stage] - before[stage]
+            self._timings["waited"] += time.perf_counter() - asked  # the making of objects too
             yield batch
             asked = time.perf_counter()

@@ -23,7 +23,7 @@ fn column(part: &Bound<PyAny>) -> PyResult<Column> {
     if part.is_instance(Torch::get(part.py())?.tensor_class.bind(part.py()))? {
         return Ok(from_torch(part)?.into());
     }
-    Ok(part.try_iter()?.map(|value| take_apart(&value?, 0)).collect::<PyResult<Vec<_>>>()?.into())
+    Ok(part.try_iter()?.map(|value| take_apart(&value?)).collect::<PyResult<Vec<_>>>()?.into())
 }
 
 #[pymethods]

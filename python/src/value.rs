@@ -1,6 +1,7 @@
 //! Value trees between the core and Python. What is not a plain value goes through `rankwise._rebuild` or `_describe`.
 
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -162,17 +163,49 @@ fn objects(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     Ok(MODULE.get_or_try_init(py, || py.import("rankwise._describe").map(Bound::unbind))?.bind(py))
 }
 
+/// A part that a value holds in several places is saved once for each, which a few levels of can make endless.
+#[derive(Default)]
+struct Visits {
+    count: Cell<usize>,
+    seen: RefCell<HashSet<usize>>,
+}
+
+impl Visits {
+    const UNWATCHED: usize = 1 << 16;
+    const MOST_REPEATS: usize = 1 << 23;
+
+    fn note(&self, container: &Bound<PyAny>) -> PyResult<()> {
+        self.count.update(|count| count + 1);
+        if self.count.get() > Self::UNWATCHED {
+            let mut seen = self.seen.borrow_mut();
+            seen.insert(container.as_ptr().addr());
+            if self.count.get() - seen.len() > Self::MOST_REPEATS {
+                return Err(invalid(
+                    "cannot save a value that holds the same lists, tuples or dicts millions of times",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Its tensors are shared, and so are for the length of one call.
-pub(crate) fn take_apart(value: &Bound<PyAny>, depth: usize) -> PyResult<Value> {
+pub(crate) fn take_apart(value: &Bound<PyAny>) -> PyResult<Value> {
+    take_apart_at(value, 0, &Visits::default())
+}
+
+fn take_apart_at(value: &Bound<PyAny>, depth: usize, visits: &Visits) -> PyResult<Value> {
     let py = value.py();
     if depth > MOST_DEPTH {
         return Err(invalid("cannot save a value that contains itself, or nests so deep"));
     }
     let all = |items: &Bound<PyAny>| {
-        items.try_iter()?.map(|item| take_apart(&item?, depth + 1)).collect::<PyResult<Vec<_>>>()
+        visits.note(items)?;
+        items.try_iter()?.map(|item| take_apart_at(&item?, depth + 1, visits)).collect::<PyResult<Vec<_>>>()
     };
-    let pair =
-        |(key, value): (Bound<PyAny>, Bound<PyAny>)| Ok((take_apart(&key, depth + 1)?, take_apart(&value, depth + 1)?));
+    let pair = |(key, value): (Bound<PyAny>, Bound<PyAny>)| {
+        Ok((take_apart_at(&key, depth + 1, visits)?, take_apart_at(&value, depth + 1, visits)?))
+    };
     Ok(if value.is_none() {
         Value::None
     } else if let Ok(text) = value.cast_exact::<PyString>() {
@@ -193,6 +226,7 @@ pub(crate) fn take_apart(value: &Bound<PyAny>, depth: usize) -> PyResult<Value> 
     } else if value.is_exact_instance_of::<PyTuple>() {
         Value::Tuple(all(value)?)
     } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+        visits.note(value)?;
         Value::Dict(dict.copy()?.iter().map(pair).collect::<PyResult<_>>()?)
     } else if value.get_type().is(&Torch::get(py)?.tensor_class) {
         from_torch(value)?.into()
@@ -219,7 +253,7 @@ pub(crate) fn take_apart(value: &Bound<PyAny>, depth: usize) -> PyResult<Value> 
         };
         let mut object = Object::new(module, name, construction);
         (object.args, object.items) = (all(&args)?, all(&items)?);
-        object.state = state.map(|state| take_apart(&state, depth + 1)).transpose()?;
+        object.state = state.map(|state| take_apart_at(&state, depth + 1, visits)).transpose()?;
         object.entries = entries.into_iter().map(pair).collect::<PyResult<_>>()?;
         object.into()
     })
@@ -232,6 +266,6 @@ pub(crate) fn load(py: Python<'_>, path: PathBuf, resolve: Py<PyAny>) -> PyResul
 
 #[pyfunction]
 pub(crate) fn save(py: Python, value: &Bound<PyAny>, path: PathBuf) -> PyResult<()> {
-    let value = take_apart(value, 0)?;
+    let value = take_apart(value)?;
     call(py, || rankwise::save(path, &value))
 }

@@ -97,8 +97,9 @@ def test_loaders_say_where_their_time_went(corpus):
     write(cache, "cache")
     speech, cached = load(corpus), cached_loader()
     assert list(speech.iterate_batches()) and list(cached)
-    assert speech.timings().keys() == cached.timings().keys() and min(speech.timings().values()) > 0
-    assert [stage for stage, seconds in cached.timings().items() if seconds == 0] == ["features"]
+    assert speech.timings().keys() == cached.timings().keys()
+    assert [stage for stage, seconds in speech.timings().items() if seconds == 0] == ["retries"]
+    assert [stage for stage, seconds in cached.timings().items() if seconds == 0] == ["features", "retries"]
 
 
 def ten_epochs(corpus):

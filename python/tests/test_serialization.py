@@ -177,3 +177,11 @@ def test_what_cannot_be_saved_or_read_is_an_error():
     Path("text.pt").write_text("text")
     with pytest.raises(errors.BadFileError, match="text.pt"):
         serialization.load("text.pt")
+
+
+def test_a_list_that_is_shared_over_many_levels_is_refused_and_not_written_out():
+    shared = []
+    for _ in range(40):
+        shared = [shared, shared]
+    with pytest.raises(errors.InvalidArgumentError, match="millions of times"):
+        serialization.save(shared, "shared.pt")

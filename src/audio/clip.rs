@@ -37,7 +37,7 @@ impl Clip {
     /// From `path`, `path:offset` or `path:offset:length`.
     pub(crate) fn from_cell(root: &Path, cell: &str) -> Result<Self> {
         let Locator { path, offset, len } = Locator::parse(cell)?;
-        Ok(Self { offset, len, ..Self::whole(root.join(path)) })
+        Ok(Self { offset, len, ..Self::whole(crate::io::join(root, path)) })
     }
 
     /// The samples in a window that states its length. Reading gives fewer if the recording ends first.

@@ -176,16 +176,17 @@ mod tests {
     use super::*;
     use crate::audio::Downmix;
     use crate::audio::packets::{self, Codec};
-    use crate::io::OpenFiles;
+    use crate::io::OpenFile;
 
     #[test]
     fn it_takes_every_kind_of_subframe_and_gives_what_symphonia_gives() {
-        let (mut files, mut flac) = (OpenFiles::default(), Flac::default());
+        let mut flac = Flac::default();
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/flac");
         let paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         assert!(paths.len() >= 9);
         for path in paths {
-            let span = files.open(&path).and_then(|file| Span::new(file, 0, None)).ok().unwrap();
+            let file = OpenFile::open(&path).unwrap();
+            let span = Span::new(&file, 0, None).unwrap();
             for downmix in [Downmix::Mean, Downmix::Stereo] {
                 let [mut ours, mut theirs] = [Sink::default(), Sink::default()];
                 [&mut ours, &mut theirs].into_iter().for_each(|sink| sink.start(&[], downmix, None));
@@ -206,8 +207,8 @@ mod tests {
             changed[place] ^= 1 << (place % 8);
             for bytes in [&changed, &sound[..place]] {
                 std::fs::write(&file, bytes).unwrap();
-                let mut files = OpenFiles::default();
-                let span = files.open(file.path()).and_then(|file| Span::new(file, 0, None)).ok().unwrap();
+                let file = OpenFile::open(file.path()).unwrap();
+                let span = Span::new(&file, 0, None).unwrap();
                 sink.start(&[], Downmix::Mean, None);
                 assert!(matches!(flac.decode(span, &mut sink), Ok(false)) && sink.samples.is_empty(), "at {place}");
             }

@@ -36,6 +36,7 @@ mod wav;
 
 pub(crate) use self::clip::{Clip, Window};
 pub(crate) use self::cut::at_speed;
+pub(crate) use self::extent::owned;
 pub(crate) use self::fbank::WhisperMel;
 pub use self::fbank::{Fbank, FbankOptions};
 pub(crate) use self::reader::AudioReader;

@@ -1,16 +1,17 @@
 //! From a clip to its samples.
 
 use std::ops::Range;
+use std::path::Path;
 
 use super::clip::Clip;
 use super::cut::{Cut, at_speed};
-use super::extent::{MOST_SAMPLES, check_len, longer_than_planned};
+use super::extent::{MOST_SAMPLES, check_len, longer_than_planned, reserve};
 use super::format::{Decoders, Format, sniff};
 use super::resample::Resamplers;
 use super::sink::{Downmix, Sink};
 use super::span::Span;
 use crate::error::{Error, Result};
-use crate::io::{Fault, OpenFiles, Parsed, malformed};
+use crate::io::{Fault, OpenFiles, Parsed, Piece, Use, malformed};
 use crate::workers::catch;
 
 /// One thread's means of reading clips. It keeps what the next clip can use: open files, decoders and buffers.
@@ -37,9 +38,14 @@ pub(crate) struct Crop<'a> {
 }
 
 impl AudioReader {
+    /// The next clip of `path` is in `piece`.
+    pub(crate) fn offer(&mut self, path: &Path, piece: Piece) {
+        self.files.offer(path, piece);
+    }
+
     /// How many samples each channel of the clip has at `rate`, from its headers where they say.
     pub(crate) fn measure(&mut self, clip: &Clip, rate: u32) -> Result<u64> {
-        self.with_clip(clip, |format, span, tools| {
+        self.with_clip(clip, Use::Measure(clip.offset), |format, span, tools| {
             tools.sink.start(&[], Downmix::First, None);
             match format.declared_extent(span)? {
                 Some(extent) if is_whole(clip) => extent.at(rate),
@@ -53,7 +59,10 @@ impl AudioReader {
     /// The clip at `rate`, with a full scale of 1; in stereo, all of the left channel and then the right. Decoding
     /// stops with an error past `most_seconds`.
     pub(crate) fn read(&mut self, clip: &Clip, rate: u32, downmix: Downmix, most_seconds: f64) -> Result<&[f32]> {
-        self.with_clip(clip, |format, span, tools| {
+        // With an offset and no length, other clips may follow.
+        let is_all = clip.window.is_none() && (clip.offset == 0 || clip.len.is_some());
+        let purpose = if is_all { Use::Whole(clip.offset, clip.len) } else { Use::Part(clip.offset) };
+        self.with_clip(clip, purpose, |format, span, tools| {
             if !clip.gain.is_finite() {
                 return malformed(format!("it cannot have a gain of {}", clip.gain));
             }
@@ -65,6 +74,7 @@ impl AudioReader {
             tools.resample(extent.rate, rate, 0..check_len(extent.at(rate)? as usize)? as u64)
         })?;
         let Sink { samples, right, .. } = &mut self.tools.sink;
+        reserve(samples, right.len()).map_err(|cause| Error::file(&clip.path, cause))?;
         samples.append(right);
         if clip.gain != 1.0 {
             samples.iter_mut().for_each(|sample| *sample *= clip.gain);
@@ -119,20 +129,24 @@ impl AudioReader {
         Ok(())
     }
 
-    fn with_clip<T>(&mut self, clip: &Clip, work: impl FnOnce(&Format, Span, &mut Tools) -> Parsed<T>) -> Result<T> {
+    fn with_clip<T>(
+        &mut self,
+        clip: &Clip,
+        purpose: Use,
+        work: impl FnOnce(&Format, Span, &mut Tools) -> Parsed<T>,
+    ) -> Result<T> {
         let (Self { files, tools }, path) = (self, &clip.path);
         // Decoders meet every kind of damage, and a panic in one must cost a row, not the job.
         let outcome = catch(|| {
-            let span = files.open(path).and_then(|file| Span::new(file, clip.offset, clip.len));
-            Ok(span.and_then(sniff).and_then(|(format, span)| work(&format, span, tools)))
+            Ok(files.with(path, purpose, |file| {
+                let (format, span) = sniff(Span::new(file, clip.offset, clip.len)?)?;
+                work(&format, span, tools)
+            }))
         });
-        outcome.unwrap_or_else(|panic: Error| Err(Fault::from(panic).within("the decoder"))).map_err(|fault| {
-            // It may be mended or replaced before it is next wanted.
-            files.close(path);
-            match clip.offset {
-                0 => fault.in_file(path),
-                offset => fault.within(format_args!("the clip at byte {offset}")).in_file(path),
-            }
+        let outcome = outcome.unwrap_or_else(|panic: Error| Err(Fault::from(panic).within("the decoder")));
+        outcome.map_err(|fault| match clip.offset {
+            0 => fault.in_file(path),
+            offset => fault.within(format_args!("the clip at byte {offset}")).in_file(path),
         })
     }
 }

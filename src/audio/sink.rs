@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use symphonia::core::audio::GenericAudioBufferRef;
 
-use super::extent::{Extent, check_len, check_rate, longer_than_planned};
+use super::extent::{Extent, check_len, check_rate, longer_than_planned, reserve};
 use crate::io::{Parsed, malformed};
 
 /// How a clip of several channels becomes one.
@@ -103,6 +103,10 @@ impl Sink {
         }
     }
 
+    fn reserve(&mut self, more: usize) -> Parsed<()> {
+        Ok(self.channels_mut().try_for_each(|channel| reserve(channel, more))?)
+    }
+
     /// Appends interleaved samples that have been admitted.
     pub(super) fn extend<T: Copy>(
         &mut self,
@@ -111,6 +115,7 @@ impl Sink {
         convert: impl Fn(T) -> f32,
     ) -> Parsed<()> {
         let frames = interleaved.chunks_exact(channels);
+        self.reserve(frames.len())?;
         let takes_all = self.chosen.is_empty() || (channels == 1 && self.chosen == [0]);
         if !takes_all || self.downmix == Downmix::Stereo {
             for part in interleaved.chunks(1024 * channels) {
@@ -175,6 +180,7 @@ impl Sink {
         self.admit(rate, 0)?;
         let wanted = position.map_or(Ok(0..left.len()), |position| self.wanted_of(position, left.len()))?;
         let (left, right) = (&left[wanted.clone()], right.map(|right| &right[wanted]));
+        self.reserve(left.len())?;
         match (self.chosen.is_empty(), self.downmix, right) {
             (true, Downmix::Stereo, _) => {
                 self.samples.extend_from_slice(left);

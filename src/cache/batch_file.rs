@@ -12,7 +12,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::format::torch;
 use crate::format::zip::{Archive, Entry, ZipWriter};
 use crate::io::atomic::AtomicFile;
-use crate::io::{OpenFile, Parsed, Source, expect_write, malformed};
+use crate::io::{OpenFile, Parsed, Source, expect_write, malformed, was_given_up};
 use crate::tensor::{Buffer, Value};
 
 pub(crate) const DEFAULT_RETRY: Duration = Duration::from_secs(10);
@@ -28,7 +28,8 @@ fn number(entry: &Entry) -> Option<usize> {
 
 impl BatchFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let archive = OpenFile::open(path).and_then(Self::read_directory).map_err(|fault| fault.in_file(path))?;
+        let archive =
+            OpenFile::open_archive(path).and_then(Self::read_directory).map_err(|fault| fault.in_file(path))?;
         Ok(Self { path: path.into(), archive })
     }
 
@@ -60,7 +61,12 @@ impl BatchFile {
 
     /// Reads these items' bytes and no others', and checks them.
     pub(crate) fn read(&self, places: Range<usize>) -> impl Iterator<Item = Result<Vec<Value>>> {
-        self.archive.read_each(&self.archive.entries[places.clone()]).zip(places).map(|(bytes, place)| {
+        let (entries, file) = (&self.archive.entries[places.clone()], &self.archive.source);
+        if file.is_object() {
+            // If that fails, so does the first item.
+            let _ = file.hold(Entry::span(entries));
+        }
+        self.archive.read_each(entries).zip(places).map(|(bytes, place)| {
             let values = bytes.and_then(|bytes| match torch::decode_one_of(bytes, self.items())? {
                 Value::Tuple(values) | Value::List(values) => Ok(values),
                 _ => malformed("it is not a tuple"),
@@ -74,7 +80,8 @@ impl BatchFile {
 /// that another host has just written as missing, empty or stale.
 pub(crate) fn retry<T>(patience: Duration, mut outcome: Result<T>, again: impl Fn() -> Result<T>) -> Result<T> {
     let (start, mut pause) = (Instant::now(), Duration::ZERO);
-    while let Err(Error::Io { path, .. }) = &outcome
+    while let Err(Error::Io { path, cause, .. }) = &outcome
+        && !was_given_up(cause)
         && let Some(left) = patience.checked_sub(start.elapsed()).filter(|left| !left.is_zero())
     {
         crate::interrupt::check()?;

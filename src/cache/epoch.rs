@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 use crate::io::text::read_versioned_json;
-use crate::io::{atomic, list_names};
+use crate::io::{atomic, can_be_listed, exists, list_names, mended, refuse_url};
 use crate::progress::Progress;
 use crate::workers::Workers;
 
@@ -16,6 +16,8 @@ const SIDE_FILE: &str = "rankwise.json";
 const FORMAT_VERSION: u32 = 1;
 /// Syncs wait on the disk, not on a core.
 const SYNC_THREADS: usize = 8;
+/// A web server may answer to any name.
+const MOST_PROBED: u64 = 1000;
 
 /// What computed an epoch's batches.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,11 @@ impl EpochFolder {
 
     /// The epochs that `cache` has folders for, in order.
     pub(crate) fn epochs(cache: &Path) -> Result<BTreeSet<u64>> {
+        let cache = &mended(cache);
+        if !can_be_listed(cache) {
+            let is_there = |epoch: &u64| exists(&Self::new(cache, *epoch).path.join(SIDE_FILE));
+            return Ok([0].into_iter().filter(is_there).chain((1..MOST_PROBED).take_while(is_there)).collect());
+        }
         Ok(list_names(cache)?.iter().filter_map(|name| padded_number(name, 5)).collect())
     }
 
@@ -72,6 +79,11 @@ impl EpochFolder {
     pub(super) fn promised_steps(&self) -> Result<u64> {
         match self.side_file()?.and_then(|side| side.steps) {
             Some(steps) => Ok(steps),
+            None if !can_be_listed(&self.path) => {
+                let cause =
+                    format!("a web server cannot be listed, and no {SIDE_FILE} here says how long the epoch is");
+                Err(Error::file(&self.path, cause))
+            }
             None => Ok(self.steps()?.last().map_or(0, |last| last + 1)),
         }
     }
@@ -94,6 +106,7 @@ impl EpochFolder {
 
     /// Empties the folder of batches, and marks it unfinished.
     pub(crate) fn begin(&self, origin: Option<&Origin>, progress: &Progress) -> Result<()> {
+        refuse_url(&self.path)?;
         fs::create_dir_all(&self.path).at("create", &self.path)?;
         // Lowest first: what a kill leaves then has a gap, and is never taken for a shorter epoch.
         let old = self.steps()?;

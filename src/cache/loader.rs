@@ -12,9 +12,13 @@ use super::column::{Column, Columns};
 use super::epoch::EpochFolder;
 use crate::comm::Group;
 use crate::error::{Error, Result, warn};
+use crate::io::{Storage, is_url, locate_folder, mended};
 use crate::plan::slice;
 use crate::timing::{Clock, Stage, Timings, in_stage};
 use crate::workers::{Pending, Workers};
+
+/// The batches that slow storage is given a start of.
+const MOST_AHEAD: usize = 32;
 
 /// How a [`CachedBatchLoader`] reads.
 #[derive(Clone, Debug)]
@@ -26,7 +30,7 @@ pub struct ReplayOptions {
     pub min_length: u64,
     /// Reading threads. The default is this rank's cores.
     pub threads: Option<usize>,
-    /// Batches read ahead. The default is two for each thread.
+    /// Batches read ahead. The default is two for each thread, or up to 32 where storage is slow.
     pub prefetch: Option<usize>,
     /// How long to retry a file that should be there and cannot be read: 10 seconds.
     pub retry: Duration,
@@ -58,6 +62,7 @@ pub struct CachedBatchLoader {
     options: ReplayOptions,
     epoch: Option<Arc<Epoch>>,
     clock: Arc<Clock>,
+    storage: Arc<Storage>,
 }
 
 #[derive(Debug)]
@@ -69,6 +74,7 @@ struct Epoch {
     batch_size: Option<usize>,
     unused_items_warning: Once,
     clock: Arc<Clock>,
+    storage: Arc<Storage>,
 }
 
 impl CachedBatchLoader {
@@ -77,8 +83,10 @@ impl CachedBatchLoader {
         if options.batch_size == Some(0) {
             return Err(Error::mismatch("batch_size", "at least 1", 0));
         }
+        let (folder, storage) = (mended(&folder.into()), group.new_storage()?);
         Ok(Self {
-            cache: folder.into(),
+            cache: if is_url(&folder) { storage.run(|| locate_folder(&folder))? } else { folder },
+            storage,
             group: group.clone(),
             options: options.clone(),
             epoch: None,
@@ -92,11 +100,12 @@ impl CachedBatchLoader {
         let (folder, group) = (EpochFolder::new(&self.cache, epoch), self.group.or_alone());
         self.epoch = None;
         let operation = format!("opening epoch {epoch} of a cache");
-        let steps = group.agree(&operation, folder.promised_steps())?;
+        let steps = group.agree(&operation, self.storage.run(|| folder.promised_steps()))?;
         let steps = group.all_gather_as(&operation, Ok(&steps))?.into_iter().fold(self.options.min_length, u64::max);
         let (rank, ranks, batch_size) = (self.group.rank(), self.group.size(), self.options.batch_size);
-        let (unused_items_warning, clock) = (Once::new(), Arc::clone(&self.clock));
-        self.epoch = Some(Arc::new(Epoch { folder, steps, rank, ranks, batch_size, unused_items_warning, clock }));
+        let (unused_items_warning, clock, storage) = (Once::new(), Arc::clone(&self.clock), Arc::clone(&self.storage));
+        self.epoch =
+            Some(Arc::new(Epoch { folder, steps, rank, ranks, batch_size, unused_items_warning, clock, storage }));
         Ok(())
     }
 
@@ -116,6 +125,7 @@ impl CachedBatchLoader {
         if step > epoch.steps {
             return Err(Error::mismatch("the step to resume at", format!("at most {}", epoch.steps), step));
         }
+        self.storage.forget_reads();
         let threads = self.group.worker_threads(self.options.threads);
         Ok(CachedBatches {
             left: step..epoch.steps,
@@ -123,14 +133,14 @@ impl CachedBatchLoader {
             workers: Workers::new(threads)?,
             threads,
             started: VecDeque::new(),
-            ahead: self.options.prefetch.unwrap_or(2 * threads),
+            ahead: self.options.prefetch,
             retry: self.options.retry,
         })
     }
 
     /// Where the time of all its iterators has gone.
     pub fn timings(&self) -> Timings {
-        self.clock.timings()
+        self.storage.counted(self.clock.timings())
     }
 
     fn epoch(&self) -> Result<&Arc<Epoch>> {
@@ -185,7 +195,7 @@ pub struct CachedBatches {
     left: Range<u64>,
     /// The first steps of `left`.
     started: VecDeque<Pending<CachedBatch>>,
-    ahead: usize,
+    ahead: Option<usize>,
     retry: Duration,
 }
 
@@ -201,12 +211,17 @@ impl Iterator for CachedBatches {
                 Err(error) => return self.left.by_ref().last().map(|_| Err(error)),
             }
         }
-        for step in self.left.clone().take(self.ahead.saturating_add(1)).skip(self.started.len()) {
-            let epoch = Arc::clone(&self.epoch);
-            self.started.push_back(self.workers.submit(move |()| epoch.load(step)));
-        }
-        let (step, pending) = self.left.next().zip(self.started.pop_front())?;
-        let batch = retry(self.retry, pending.wait(), || self.epoch.load(step));
+        let step = self.left.clone().next()?;
+        let batch = Arc::clone(&self.epoch.storage).run(|| {
+            let ahead = self.ahead.unwrap_or((2 * self.threads).max(self.epoch.storage.rows_ahead().min(MOST_AHEAD)));
+            for step in self.left.clone().take(ahead.saturating_add(1)).skip(self.started.len()) {
+                let epoch = Arc::clone(&self.epoch);
+                self.started.push_back(self.workers.submit(move |()| epoch.load(step)));
+            }
+            let first = self.started.pop_front().map_or_else(|| self.epoch.load(step), Pending::wait);
+            retry(self.retry, first, || self.epoch.load(step))
+        });
+        self.left.start += 1;
         if batch.is_err() {
             self.left.start = self.left.end;
         }

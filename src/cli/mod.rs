@@ -18,7 +18,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use self::recipe::{Section, write_recipe};
 use self::report::Report;
 use crate::comm::{Group, run, run_on};
-use crate::loader::{WarmOptions, inspect, warm};
+use crate::loader::{WarmOptions, inspect, scaffold_of, warm, write_portable_index};
 use crate::speech::write_sample_corpus;
 use crate::tensor::DType;
 
@@ -56,6 +56,14 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         save: Option<PathBuf>,
     },
+    /// Build an index that can be copied beside the data or to a bucket, so that other jobs start with no audio read
+    Index {
+        #[command(flatten)]
+        recipe: RecipeArguments,
+        /// The folder to write, which all ranks must share; name it, or a copy of it, as `index_dir`
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// Compute a recipe's batches into a cache; run again, it does only what is missing
     Warm {
         #[command(flatten)]
@@ -91,7 +99,7 @@ enum Command {
 
 #[derive(Args)]
 struct RecipeArguments {
-    /// The recipe's YAML file; inspect also takes a corpus's path
+    /// The recipe's YAML file; inspect and index also take a corpus's path
     recipe: PathBuf,
     /// The section to use
     #[arg(long, value_name = "S", default_value = "train_data")]
@@ -149,7 +157,7 @@ impl Arguments {
     fn execute(&self, group: &Group) -> anyhow::Result<()> {
         match &self.command {
             Command::Init { dir, data: Some(data) } => {
-                self.print(group, &group.on_root("init", || write_recipe(dir, data))?)
+                self.print(group, &group.on_root("init", || group.new_storage()?.run(|| write_recipe(dir, data)))?)
             }
             Command::Init { dir, data: None } => {
                 self.print(group, &group.on_root("init", || write_sample_corpus(dir))?)
@@ -158,6 +166,11 @@ impl Arguments {
                 let section = Section::load_or_corpus(&recipe.recipe, &recipe.section);
                 let blueprint = group.agree(READING, section.and_then(|section| section.blueprint(None)))?;
                 self.print(group, &inspect(blueprint, group, *skipped && group.rank() == 0, save.as_deref())?)
+            }
+            Command::Index { recipe, out } => {
+                let section = Section::load_or_corpus(&recipe.recipe, &recipe.section);
+                let blueprint = section.and_then(|section| section.indexed_in(scaffold_of(out)?).blueprint(None));
+                self.print(group, &write_portable_index(group.agree(READING, blueprint)?, group, out)?)
             }
             Command::Warm { recipe, cache, epochs, dtype, overwrite } => {
                 let section = Section::load_recipe(&recipe.recipe, &recipe.section).map(Section::without_cache);

@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
-use crate::io::atomic;
 use crate::io::section::read_section;
+use crate::io::{atomic, is_url, locate};
 use crate::loader::{Blueprint, Corpus, Settings};
 use crate::speech::{Recipe, SpeechBlueprint};
 use crate::tensor::DType;
@@ -77,6 +77,14 @@ impl Section {
         self
     }
 
+    pub(super) fn indexed_in(mut self, folder: PathBuf) -> Self {
+        match &mut self {
+            Self::General(settings) => settings.index_dir = Some(folder),
+            Self::Speech(recipe) => recipe.index_dir = Some(folder),
+        }
+        self.without_cache()
+    }
+
     pub(super) fn blueprint(self, dtype: Option<DType>) -> Result<Arc<dyn Blueprint>> {
         match (self, dtype) {
             (Self::Speech(recipe), _) => Ok(Arc::new(SpeechBlueprint(*recipe, dtype.unwrap_or(DType::F16)))),
@@ -100,10 +108,11 @@ pub(super) fn write_recipe(folder: &Path, data: &Path) -> Result<WrittenRecipe> 
         return Err(Error::file(&recipe, "this exists already, and init overwrites nothing; name a new folder"));
     }
     let mut corpus = Corpus::new(data);
-    corpus.map_paths(&mut |path| std::path::absolute(path).at("read", path))?;
+    corpus.map_paths(&mut locate)?;
     corpus.shards()?;
     // A JSON string is a YAML string too.
-    let data = serde_json::to_string(&std::path::absolute(data).at("read", data)?).map_err(Error::invalid)?;
+    let data =
+        serde_json::to_string(&if is_url(data) { data.into() } else { locate(data)? }).map_err(Error::invalid)?;
     let text = include_str!("recipe.yaml").replace("BATCH_SECONDS", &BATCH_SECONDS.to_string()).replace("DATA", &data);
     std::fs::create_dir_all(folder).at("create", folder)?;
     atomic::write(&recipe, text.as_bytes()).map(|()| WrittenRecipe { recipe })

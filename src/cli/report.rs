@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::recipe::WrittenRecipe;
 use crate::error::escaped;
-use crate::loader::{Inspection, RowCounts, Warming, Written};
+use crate::loader::{Indexing, Inspection, RowCounts, Warming, Written};
 use crate::speech::SampleCorpus;
 use crate::verify::Verification;
 
@@ -113,6 +113,16 @@ impl Report for Inspection {
 
     fn failure(&self) -> Option<String> {
         self.refusal.as_ref().map(ToString::to_string)
+    }
+}
+
+impl Report for Indexing {
+    fn lines(&self) -> Vec<String> {
+        let Self { folder, tables, counts, seconds } = self;
+        vec![
+            format!("{} rows ({} bad) in {tables} tables, indexed in {seconds:.2} s", counts.total(), counts.bad()),
+            format!("name {}, or a copy of it, as index_dir", folder.display()),
+        ]
     }
 }
 

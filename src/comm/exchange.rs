@@ -200,7 +200,7 @@ impl<'a> Exchange<'a> {
 }
 
 pub(super) fn zeroed(len: usize) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::invalid(format!("cannot allocate {len} bytes")))
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::no_memory(len))
 }
 
 /// MessagePack keeps floats exact, NaN too, and describes itself, as some serde types require.

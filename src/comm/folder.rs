@@ -6,12 +6,13 @@ use std::path::Path;
 use super::group::Group;
 use crate::error::{Error, IoContext, Result};
 use crate::host::unique_name;
+use crate::io::refuse_url;
 
 impl Group {
     /// Creates `folder` on every rank, and returns the lowest rank whose folder is the same as this rank's.
     pub(crate) fn folder_owner(&self, folder: &Path) -> Result<usize> {
         const OPERATION: &str = "probing a folder";
-        let created = fs::create_dir_all(folder).at("create", folder);
+        let created = refuse_url(folder).and_then(|()| fs::create_dir_all(folder).at("create", folder));
         if self.size() == 1 {
             return created.map(|()| 0);
         }

@@ -9,6 +9,7 @@ use super::supervise::Status;
 use super::threads::Threads;
 use super::transport::Transport;
 use crate::error::{Error, Result, warn};
+use crate::io::Storage;
 use crate::workers::lock;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(30 * 60);
@@ -155,6 +156,11 @@ impl Group {
     /// [`Error::Stalled`]; an MPI job prints that error and aborts, since MPI cannot take a collective back.
     pub fn set_deadline(&self, deadline: Option<Duration>) {
         lock(&self.state).deadline = deadline;
+    }
+
+    /// For a loader's reads, which get this rank's deadline.
+    pub(crate) fn new_storage(&self) -> Result<Arc<Storage>> {
+        Storage::new(lock(&self.state).deadline)
     }
 
     /// Sets the most bytes sent in one message (default: 256 MiB); larger payloads go in pieces. The ranks' least counts.

@@ -14,6 +14,7 @@ use super::group::Group;
 use super::transport::{Alarm, Patience, Watch};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
+use crate::scope::{self, Scope};
 use crate::workers::{catch, lock};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -59,10 +60,10 @@ impl Group {
         };
         let progress = Progress::default();
         let (sender, receiver) = sync_channel(1);
-        let theirs = progress.clone();
+        let (theirs, scope) = (progress.clone(), Scope::current().until_cancelled(&progress));
         let thread = std::thread::Builder::new()
             .name("rankwise-work".into())
-            .spawn(move || drop(sender.send(catch(|| work(&theirs)))));
+            .spawn(move || drop(sender.send(scope.run(|| catch(|| work(&theirs))))));
         let mut failure = thread.err().map(|cause| Error::invalid(format!("cannot start a thread: {cause}")));
         let (mut value, mut beats) = (None, 0);
         let new_watch = || Watch::new(&start.task, Patience::Deadline(deadline), false);
@@ -70,10 +71,15 @@ impl Group {
         loop {
             let mut running = value.is_none() && failure.is_none();
             if running {
-                match receiver.recv_timeout(TICK.min(deadline.unwrap_or(TICK) / 4)) {
+                let outcome = receiver.recv_timeout(TICK.min(deadline.unwrap_or(TICK) / 4));
+                // A read has the same deadline, and its error can name the file.
+                match outcome.map_err(|_| scope::watch_reads()) {
                     Ok(Ok(result)) => (value, running) = (Some(result), false),
                     Ok(Err(error)) => (failure, running) = (Some(error), false),
-                    Err(_) if progress.beats() != beats => (beats, watch) = (progress.beats(), new_watch()),
+                    Err(Err(error)) => failure = Some(error),
+                    Err(Ok(is_reading)) if is_reading || progress.beats() != beats => {
+                        (beats, watch) = (progress.beats(), new_watch());
+                    }
                     Err(_) => match watch.alarm(watch.waited()) {
                         Some(Alarm::Deadline) => (failure, running) = (Some(watch.stalled(vec![self.rank()])), false),
                         Some(Alarm::Warning) => watch.warn(&[self.rank()]),

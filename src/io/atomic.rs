@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::location::refuse_url;
 use crate::error::{Error, IoContext, Result};
 use crate::host::unique_name;
 
@@ -18,6 +19,7 @@ pub(crate) struct AtomicFile {
 
 impl AtomicFile {
     pub(crate) fn create(path: &Path) -> Result<Self> {
+        refuse_url(path)?;
         let mut name = path.file_name().ok_or_else(|| Error::file(path, "this is not a file's name"))?.to_owned();
         name.push(format!(".{}{SUFFIX}", unique_name()));
         let temporary = path.with_file_name(name);

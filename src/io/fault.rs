@@ -32,7 +32,7 @@ impl Fault {
     pub(crate) fn in_file(self, path: &Path) -> Error {
         match self {
             Self::Malformed(cause) => Error::file(path, cause),
-            Self::Io(cause) => Error::Io { action: "read".into(), path: path.into(), cause },
+            Self::Io(cause) => Error::io("read", path, cause),
         }
     }
 }

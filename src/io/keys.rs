@@ -113,10 +113,10 @@ pub(crate) fn resolve_path(folder: &Path, path: &Path) -> Result<PathBuf> {
         _ => path.into(),
     };
     let in_home = filled.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    Ok(in_home.unwrap_or_else(|| folder.join(filled)))
+    Ok(in_home.unwrap_or_else(|| super::join(folder, super::mended(&filled))))
 }
 
-fn with_variables(text: &str) -> Result<String> {
+pub(crate) fn with_variables(text: &str) -> Result<String> {
     let mut parts = text.split('$');
     let mut filled = String::from(parts.next().unwrap_or_default());
     for part in parts {

@@ -2,9 +2,13 @@
 //! costs only time.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
+
+use rustix::fs::{Timespec, Timestamps};
 
 use crate::error::{IoContext, Result};
 use crate::progress::Progress;
@@ -17,19 +21,28 @@ pub(crate) struct FileLock {
     _heart: Sender<()>,
 }
 
+/// The folder's own mode says who may use it, so the file shuts nobody out.
+fn open(path: &Path) -> io::Result<File> {
+    match File::options().append(true).create(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => File::open(path).map_err(|_| error),
+        file => file.inspect(|file| drop(file.set_permissions(PermissionsExt::from_mode(0o666)))),
+    }
+}
+
 impl FileLock {
     /// Locks the file `.{name}lock` in `folder`, which is created if need be. `None` if another holds it.
     pub(crate) fn try_take(folder: &Path, name: &str) -> Result<Option<Self>> {
         fs::create_dir_all(folder).at("create", folder)?;
-        let path = folder.join(format!(".{name}lock"));
-        let file = File::options().append(true).create(true).open(path).at("write in", folder)?;
+        let file = open(&folder.join(format!(".{name}lock"))).at("write in", folder)?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Ok(None);
         }
         let ((_heart, stopped), touched) = (channel(), file.try_clone().at("write in", folder)?);
         let beat = move || {
             while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                let _ = touched.set_modified(SystemTime::now());
+                // Only a file's owner may state its times, but whoever may write it may set them to now.
+                let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+                let _ = rustix::fs::futimens(&touched, &Timestamps { last_access: now, last_modification: now });
             }
         };
         std::thread::Builder::new().name("rankwise-lock".into()).spawn(beat).at("lock", folder)?;

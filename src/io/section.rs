@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
+use super::location::is_url;
 use super::text::{read_yaml_with, suggest};
 use crate::error::{Error, IoContext, Result};
+use crate::secrets::hidden_path;
 
 /// The section, and the folder that its relative paths start at. Other sections are not looked at.
 pub(crate) fn read_section<T: DeserializeOwned>(path: &Path, name: &str) -> Result<(T, PathBuf)> {
@@ -16,7 +18,8 @@ pub(crate) fn read_section<T: DeserializeOwned>(path: &Path, name: &str) -> Resu
         let nearest = suggest(name, others.iter().map(String::as_str));
         return Err(Error::file(path, format!("there is no section {name:?}{nearest}")));
     };
-    Ok((section, std::path::absolute(path).at("read", path)?.parent().unwrap_or(Path::new("/")).into()))
+    let whole = if is_url(path) { hidden_path(path) } else { std::path::absolute(path).at("read", path)? };
+    Ok((section, whole.parent().unwrap_or(Path::new("/")).into()))
 }
 
 /// Picks one section from the top level, and lists the others' names.

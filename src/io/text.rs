@@ -11,8 +11,7 @@ use crate::error::{Error, IoContext, Result};
 /// The bytes of a small text file as a string. UTF-16 and UTF-8 are told apart by their byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).at("read", path)?;
-    io::Read::read_to_end(&mut utf8_reader(file), &mut bytes).at("read", path)?;
+    io::Read::read_to_end(&mut utf8_reader(&super::read(path)?[..]), &mut bytes).at("read", path)?;
     if !bytes.contains(&b'\n') {
         bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
     }
@@ -62,7 +61,7 @@ pub(crate) fn read_yaml_with<T>(path: &Path, seed: impl for<'de> DeserializeSeed
 
 /// One of our JSON files, which has a `format_version`; `None` if there is no such file.
 pub(crate) fn read_versioned_json<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
-    let text = match std::fs::read(path).at("read", path) {
+    let text = match super::read(path) {
         Err(error) if error.is_not_found() => return Ok(None),
         text => text?,
     };

@@ -14,9 +14,10 @@ use super::schedule::Schedule;
 use crate::cache::Origin;
 use crate::digest::{digest, hex};
 use crate::error::{Error, Result};
+use crate::io::Storage;
 use crate::plan::RowRef;
 use crate::rng::Stream;
-use crate::timing::Clock;
+use crate::timing::{Clock, Timings};
 
 /// What noise is drawn from.
 pub(super) trait NoiseSource: Send + Sync {
@@ -36,6 +37,8 @@ pub(crate) struct Dataset {
     pub(super) counts: RowCounts,
     pub(super) threads: usize,
     pub(crate) clock: Clock,
+    /// Whatever reads for it runs in this.
+    pub(super) storage: Arc<Storage>,
     /// A digest of the data, a dash, and a digest of the settings that shape the plan and the random transforms.
     pub(crate) fingerprint: String,
     /// The same without the masks, which a cache does not hold.
@@ -55,6 +58,10 @@ impl Dataset {
     pub(super) fn origin(&self, batch_ranks: usize) -> Origin {
         let fingerprint = format!("{}-{}", self.unmasked_fingerprint, hex(&digest([&self.job.item_settings])));
         Origin { fingerprint, batch_ranks, dtype: self.job.dtype.clone() }
+    }
+
+    pub(super) fn timings(&self) -> Timings {
+        self.storage.counted(self.clock.timings())
     }
 
     pub(super) fn seconds(&self, record: &Record) -> f64 {

@@ -82,7 +82,7 @@ impl Observer {
 
     /// Where the time has gone.
     pub fn timings(&self) -> Timings {
-        self.dataset.clock.timings()
+        self.dataset.timings()
     }
 }
 
@@ -100,7 +100,7 @@ pub(crate) struct Engine {
 /// The recipe's or the cache's `batch_ranks`, and whose it is.
 fn fixed_batch_ranks(dataset: &Dataset, report: bool) -> Result<Option<(usize, &'static str)>> {
     let stated = dataset.job.common.batch_ranks;
-    let Some(cache) = &dataset.job.common.cache_dir else { return Ok(stated.map(|ranks| (ranks, "the recipe's"))) };
+    let Some(cache) = &dataset.job.common.folders.cache else { return Ok(stated.map(|ranks| (ranks, "the recipe's"))) };
     let (cached, others) = survey(cache, dataset)?;
     match (cached, others.into_iter().next()) {
         (None, Some(stale)) => return Err(stale),
@@ -122,8 +122,9 @@ impl Engine {
         const TASK: &str = "making a loader";
         let dataset = Dataset::open(blueprint, group)?;
         let (shared, report) = (group.or_alone(), group.rank() == 0);
-        let bad_rows = shared.agree(TASK, BadRows::new(&dataset, report))?;
-        let (batch_ranks, batch_ranks_source) = shared.agree(TASK, fixed_batch_ranks(&dataset, report))?.unzip();
+        let bad_rows = shared.agree(TASK, dataset.storage.run(|| BadRows::new(&dataset, report)))?;
+        let fixed = dataset.storage.run(|| fixed_batch_ranks(&dataset, report));
+        let (batch_ranks, batch_ranks_source) = shared.agree(TASK, fixed)?.unzip();
         let batch_ranks = batch_ranks.unwrap_or(group.size());
         shared.expect_same("batch_ranks", batch_ranks)?;
         Ok(Self {
@@ -147,12 +148,13 @@ impl Engine {
         let (asked, Cursor { epoch, place, batch_ranks, .. }) = (Instant::now(), self.cursor);
         // A forked child starts threads of its own, and must not touch the locks that its parent's held.
         std::mem::forget(self.fetcher.take_if(|fetcher| fetcher.is_inherited()));
-        let start = || Fetcher::new(&self.dataset, &self.group, epoch, batch_ranks, place);
+        let storage = &self.dataset.storage;
+        let start = || storage.run(|| Fetcher::new(&self.dataset, &self.group, epoch, batch_ranks, place));
         let mut fetcher = match self.fetcher.take().map_or_else(start, Ok) {
             Ok(fetcher) => fetcher,
             Err(error) => return (Err(error), place),
         };
-        let (batch, place) = (fetcher.next(&mut self.bad_rows), fetcher.place());
+        let (batch, place) = (storage.run(|| fetcher.next(&mut self.bad_rows)), fetcher.place());
         self.fetcher = matches!(batch, Ok(Some(_))).then_some(fetcher);
         self.dataset.clock.waited_since(asked);
         (batch, place)

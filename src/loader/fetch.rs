@@ -10,6 +10,7 @@ use super::bad_rows::{BadRows, Draw};
 use super::batch::{Batch, Place};
 use super::dataset::Dataset;
 use super::item::Loaded;
+use super::neighbours::Neighbours;
 use super::replay::Replay;
 use super::rows::Scratch;
 use super::schedule::{self, Share, Steps};
@@ -22,6 +23,8 @@ use crate::workers::{Pending, Workers, lock};
 
 /// One short step says nothing of the others.
 const STEPS_TO_JUDGE: usize = 3;
+/// Beyond `prefetch_batches`. As waveforms, they are 128 MB.
+const MOST_SAMPLES_AHEAD: u64 = 32_000_000;
 
 struct Step {
     number: u64,
@@ -84,11 +87,15 @@ impl Part {
             return vec![workers.submit(move |_| part.replay(&replay).map(Some))];
         }
         let shared = Arc::new((self.clone(), Mutex::new(Vec::new())));
+        let all_neighbours = Neighbours::among(&self.dataset, &self.picks);
         let start = |place: usize| {
-            let shared = Arc::clone(&shared);
+            let (shared, neighbours) = (Arc::clone(&shared), all_neighbours.get(&self.picks[place].row).cloned());
             workers.submit(move |scratch| {
                 let (part, done) = &*shared;
                 let pick = &part.picks[place];
+                if let Some(neighbours) = neighbours {
+                    part.dataset.clock.job(Stage::Read, || neighbours.offer(&part.dataset, pick.row, scratch));
+                }
                 let loaded = part.dataset.masked(part.dataset.load(pick, scratch)?, pick)?;
                 let mut done = lock(done);
                 done.push((place, loaded));
@@ -141,8 +148,9 @@ impl Fetcher {
         batch_ranks: usize,
         place: Place,
     ) -> Result<Self> {
+        dataset.storage.forget_reads();
         let open = |cache| Replay::open(cache, epoch, &dataset.origin(batch_ranks), group.rank() == 0);
-        let replay = dataset.job.common.cache_dir.as_deref().map(open).transpose()?.flatten().map(Arc::new);
+        let replay = dataset.job.common.folders.cache.as_deref().map(open).transpose()?.flatten().map(Arc::new);
         let plan = dataset.schedule.steps(epoch, batch_ranks, place.step)?;
         Ok(Self {
             dataset: Arc::clone(dataset),
@@ -215,7 +223,7 @@ impl Fetcher {
 
     fn start_ahead(&mut self) {
         let micro_batches = self.dataset.job.common.micro_batches;
-        while self.started.len() <= self.dataset.job.common.prefetch_batches {
+        while self.started.len() <= self.dataset.job.common.prefetch_batches || self.needs_more_reads() {
             let ahead = self.place.micro_batch + self.started.len();
             let (Some(step), micro_batch) = (self.step_ahead(ahead / micro_batches), ahead % micro_batches) else {
                 break;
@@ -226,6 +234,18 @@ impl Fetcher {
             let jobs = part.start(&self.workers);
             self.started.push_back((part, jobs));
         }
+    }
+
+    /// Slow storage needs more reads under way than a few batches have.
+    fn needs_more_reads(&self) -> bool {
+        let (dataset, wanted) = (&self.dataset, self.dataset.storage.rows_ahead());
+        let (mut reads, mut samples) = (0, 0);
+        for (part, jobs) in self.started.iter().take(wanted) {
+            let len =
+                |pick: &Pick| dataset.job.transforms.len(dataset.catalog.record(pick.row).samples.into(), pick.speed);
+            (reads, samples) = (reads + jobs.len().max(1), samples + part.picks.iter().map(len).sum::<u64>());
+        }
+        reads < wanted && samples * (dataset.job.channels() as u64) < MOST_SAMPLES_AHEAD
     }
 
     fn step_ahead(&mut self, ahead: usize) -> Option<Arc<Step>> {

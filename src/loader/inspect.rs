@@ -138,6 +138,10 @@ pub(crate) fn inspect(
     save_in: Option<&Path>,
 ) -> Result<Inspection> {
     let dataset = Dataset::open(blueprint, group)?;
+    dataset.storage.run(|| examine(Arc::clone(&dataset), group, list_skipped, save_in))
+}
+
+fn examine(dataset: Arc<Dataset>, group: &Group, list_skipped: bool, save_in: Option<&Path>) -> Result<Inspection> {
     let (batch_ranks, tables) = (dataset.job.common.batch_ranks.unwrap_or(group.size()), 0..dataset.catalog.tables());
     let refusal = BadRows::new(&dataset, false).err();
     // Data that is refused may have no plan, and its report is wanted most of all.

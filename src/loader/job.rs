@@ -6,17 +6,16 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::filter::Limits;
+use super::folders::Folders;
 use super::policy::Policy;
 use super::record::{Defect, Record};
 use super::schedule::Schedule;
 use crate::audio::{AudioReader, Downmix};
 use crate::error::{Error, Result};
-use crate::io::keys::resolve_path;
-use crate::io::user_cache_folder;
+use crate::io::map_reads;
 use crate::output::{Maker, Transforms};
 use crate::progress::Progress;
 use crate::table::{Cell, Opening, Row, Shard, Table};
-use crate::workers::try_map;
 
 pub(crate) type Checked<T> = Result<T, (Defect, Error)>;
 
@@ -34,16 +33,7 @@ pub(crate) struct Common {
     pub(crate) batch_ranks: Option<usize>,
     pub(crate) micro_batches: usize,
     pub(crate) prefetch_batches: usize,
-    pub(crate) index_dir: PathBuf,
-    pub(crate) cache_dir: Option<PathBuf>,
-}
-
-impl Common {
-    /// The index folder and the cache folder that these settings mean.
-    pub(crate) fn folders(index: Option<&Path>, cache: Option<&Path>) -> Result<(PathBuf, Option<PathBuf>)> {
-        let [index, cache] = [index, cache].map(|path| path.map(|path| resolve_path(Path::new(""), path)));
-        Ok((index.unwrap_or_else(|| Ok(user_cache_folder()?.join("rankwise/index")))?, cache.transpose()?))
-    }
+    pub(crate) folders: Folders,
 }
 
 /// Tables that are mixed, counted and reported as one: a manifest, or the shards of a corpus.
@@ -139,7 +129,7 @@ pub(crate) fn open_tables(shards: &[Shard], opening: &Opening, rank: usize, thre
     let first = rank.saturating_mul(threads) % shards.len().max(1);
     let open =
         |turn: usize| opening.progress.advance(0).and_then(|()| shards[(first + turn) % shards.len()].open(opening));
-    let mut tables = try_map(threads, shards.len(), open)?;
+    let mut tables = map_reads((threads, 1), shards.len(), open)?;
     tables.rotate_right(first);
     Ok(tables)
 }

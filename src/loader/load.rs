@@ -6,6 +6,7 @@ use super::dataset::Dataset;
 use super::item::{Item, Loaded};
 use super::rows::{Scratch, clip_of};
 use super::sound::read_window;
+use crate::audio::owned;
 use crate::error::{Error, Result};
 use crate::output::{Maker, amplify, mix};
 use crate::plan::{Pick, RowRef};
@@ -39,6 +40,7 @@ impl Dataset {
         self.clock.job(Stage::Decode, || {
             let (table, line) = (&self.job.tables[pick.row.source as usize], self.read_line(pick.row, scratch)?);
             let mut row = table.row(&line).map_err(|cause| self.blame(pick.row, cause))?;
+            row.clip.as_ref().map_or(Ok(()), |clip| table.restore(&clip.path))?;
             let id = match row.id.is_empty() {
                 true => format!("{}:{}", table.name, self.catalog.record(pick.row).line),
                 false => row.id.to_string(),
@@ -50,6 +52,7 @@ impl Dataset {
             });
             Ok(match values {
                 Ok(values) => Loaded::Item(Item { id, values }),
+                Err(cause) if cause.is_for_lack_of_memory() => return Err(self.blame(pick.row, cause)),
                 Err(cause) => Loaded::Failed { id, cause: cause.to_string() },
             })
         })
@@ -70,7 +73,7 @@ impl Dataset {
         if pick.speed == 1.0 && noise.is_none() && gain_db.is_none() {
             return Ok(self.cropped(pick, row, scratch));
         }
-        let cropped = self.cropped(pick, row, scratch).map(|sound| (sound.samples.into_owned(), sound.offset));
+        let cropped = self.cropped(pick, row, scratch).and_then(|sound| Ok((owned(sound.samples)?, sound.offset)));
         let sped = cropped.and_then(|(mut samples, offset)| {
             scratch.audio.change_speed(&mut samples, channels, self.job.sample_rate, pick.speed, clip_of(row)?)?;
             Ok((samples, offset))

@@ -67,6 +67,7 @@ impl NoiseCorpus {
         let (job, record) = (&self.dataset.job, self.dataset.catalog.record(at));
         let (table, line) = (&job.tables[at.source as usize], self.dataset.read_line(at, scratch)?);
         let row = table.row(&line).map_err(|cause| self.dataset.blame(at, cause))?;
+        row.clip.as_ref().map_or(Ok(()), |clip| table.restore(&clip.path))?;
         let (spare, phase) = (u64::from(record.samples).saturating_sub(len as u64), stream.next_u64());
         let window = (spare > 0).then(|| (phase % (spare + 1), len as u64));
         Ok(read_window(job, table, &row, record, window, &mut scratch.audio).and_then(|(samples, _)| {
@@ -98,8 +99,10 @@ impl NoiseSource for NoiseCorpus {
             let row = self.choose(stream);
             let cause = match self.read(row, len, stream, scratch)? {
                 Ok(samples) => return Ok((row, samples)),
+                Err(cause) if cause.is_for_lack_of_memory() => return Err(self.dataset.blame(row, cause)),
                 Err(cause) => format!("as noise: {cause}"),
             };
+            crate::scope::check()?;
             lock(&self.bad_rows).record_window(row, &cause)?;
             tries += 1;
             if tries == MOST_TRIES {

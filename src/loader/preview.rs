@@ -73,7 +73,7 @@ fn text(dataset: &Dataset, pick: &Pick, row: &Row, sound: &Sound) -> String {
     let mut text = format!("row: {}\n", dataset.place_of(pick.row));
     let mut line = |name: &str, value: &dyn std::fmt::Display| _ = writeln!(text, "{name}: {value}");
     if let Ok(clip) = &row.clip {
-        line("audio", &clip.path.display());
+        line("audio", &crate::secrets::hidden_path(&clip.path).display());
     }
     for (name, cell) in dataset.job.cell_names.iter().zip(&row.cells) {
         match cell {

@@ -71,28 +71,34 @@ impl Written {
 
 /// The blueprint has no `cache_dir`.
 pub(crate) fn warm(blueprint: Arc<dyn Blueprint>, group: &Group, options: &WarmOptions) -> Result<Warming> {
-    let (start, cache) = (Instant::now(), options.cache);
+    let start = Instant::now();
     group.expect_same(
         "the options of warm",
         format_args!("{} epochs, overwrite {}", options.epochs, options.overwrite),
     )?;
     let dataset = Dataset::open(blueprint, group)?;
-    let mut bad_rows = group.agree(TASK, BadRows::new(&dataset, group.rank() == 0))?;
+    let warming = dataset.storage.run(|| warm_epochs(&dataset, group, options))?;
+    Ok(Warming { seconds: start.elapsed().as_secs_f64(), ..warming })
+}
+
+fn warm_epochs(dataset: &Arc<Dataset>, group: &Group, options: &WarmOptions) -> Result<Warming> {
+    let cache = options.cache;
+    let mut bad_rows = group.agree(TASK, BadRows::new(dataset, group.rank() == 0))?;
     group.expect_shared_folder(cache)?;
     let busy = || Error::file(cache, "another job is warming this cache");
     let lock = (group.rank() == 0).then(|| FileLock::try_take(cache, "")?.ok_or_else(busy));
     let _lock = group.agree(TASK, lock.transpose())?;
-    let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(&dataset, group.size(), options))?);
+    let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(dataset, group.size(), options))?);
     let copy_indexes = |of: &Dataset, to: &Path| of.indexer.copy_indexes(&of.catalog.indexes, to);
     group.on_root(TASK, || {
-        copy_indexes(&dataset, cache)?;
+        copy_indexes(dataset, cache)?;
         dataset.noise.as_ref().map_or(Ok(()), |noise| copy_indexes(noise.dataset(), &noise_cache(cache)))
     })?;
 
     let mut total = Warming { epochs: options.epochs, batch_ranks: origin.batch_ranks, ..Default::default() };
     for epoch in 1..=options.epochs {
         let job = EpochJob {
-            dataset: Arc::clone(&dataset),
+            dataset: Arc::clone(dataset),
             folder: EpochFolder::new(cache, epoch),
             origin: origin.clone(),
             epoch,
@@ -101,12 +107,12 @@ pub(crate) fn warm(blueprint: Arc<dyn Blueprint>, group: &Group, options: &WarmO
         bad_rows = Arc::new(job).run(group, bad_rows, &mut total)?;
     }
     if let (0, Some(leftover)) =
-        (group.rank(), survey(cache, &dataset).ok().and_then(|(_, stale)| stale.into_iter().next()))
+        (group.rank(), survey(cache, dataset).ok().and_then(|(_, stale)| stale.into_iter().next()))
     {
         warn(leftover);
     }
-    let timings = group.all_gather(&dataset.clock.timings())?.into_iter().fold(Timings::default(), Timings::plus);
-    Ok(Warming { seconds: start.elapsed().as_secs_f64(), timings, ..total })
+    let timings = group.all_gather(&dataset.timings())?.into_iter().fold(Timings::default(), Timings::plus);
+    Ok(Warming { timings, ..total })
 }
 
 /// Also refuses stale epochs, before anything is written.
@@ -249,7 +255,9 @@ impl EpochJob {
         });
         let (workers, mut written, mut open) = (Workers::new(self.dataset.threads)?, Written::default(), None);
         let (mut with_failures, mut asked) = (BTreeSet::new(), Instant::now());
-        for encoded in workers.in_order(16 * self.dataset.threads, jobs) {
+        for encoded in
+            workers.in_growing_order(|| (16 * self.dataset.threads).max(self.dataset.storage.rows_ahead()), jobs)
+        {
             self.dataset.clock.waited_since(asked);
             let writing = Instant::now();
             let (step, place, ends_step, pick, failure, item) = encoded?;

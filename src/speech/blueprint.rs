@@ -10,9 +10,10 @@ use super::plan::{Streamed, batching, planned_frames};
 use super::recipe::Recipe;
 use super::sequence::Tokenizers;
 use crate::audio::{AudioReader, Fbank, FbankOptions};
-use crate::error::{Error, IoContext, Result, warn};
+use crate::error::{Error, Result, warn};
+use crate::io;
 use crate::loader::{
-    Blueprint, Catalog, Checked, Common, Job, Limits, Record, Rules, Schedule, Source, clip_of, open_tables,
+    Blueprint, Catalog, Checked, Common, Folders, Job, Limits, Record, Rules, Schedule, Source, clip_of, open_tables,
 };
 use crate::output::fbank;
 use crate::plan::Batching;
@@ -63,8 +64,7 @@ impl Blueprint for SpeechBlueprint {
         let (recipe, audio, dtype) = (&self.0, &self.0.audio, self.1);
         recipe.validate()?;
         let (batching, sample_rate, listed) = (batching(recipe)?, audio.sample_rate, list_manifests(recipe)?);
-        let root =
-            std::path::absolute(PathBuf::from(".").join(&audio.audio_root_dir)).at("read", &audio.audio_root_dir)?;
+        let root = io::locate_folder(&io::join(".".as_ref(), &audio.audio_root_dir))?;
         let fbank = Fbank::new(&FbankOptions {
             sample_rate,
             num_mel_bins: audio.fbanks_num_mel_bins,
@@ -73,7 +73,7 @@ impl Blueprint for SpeechBlueprint {
         })?;
         let features = ("fbank".into(), fbank::seamless(fbank.clone(), recipe.fbank_feats_pad_idx, dtype)?);
         let tokenizers = Arc::new(Tokenizers::open(recipe, progress)?);
-        let (index_dir, cache_dir) = Common::folders(recipe.index_dir.as_deref(), recipe.cache_dir.as_deref())?;
+        let folders = Folders::new(recipe.index_dir.as_deref(), recipe.cache_dir.as_deref())?;
 
         let columns = Arc::new(SeamlessColumns {
             names: recipe.columns.clone(),
@@ -89,8 +89,13 @@ impl Blueprint for SpeechBlueprint {
         };
         let sources = listed.iter().enumerate().map(source).collect();
         let shards: Vec<Shard> = listed.into_iter().map(|(name, path)| Shard::seamless(name, path, &columns)).collect();
-        let opening =
-            Opening { index_dir: index_dir.clone(), cells: Vec::new(), sample_rate, progress: progress.clone() };
+        let opening = Opening {
+            index_dir: folders.index.clone(),
+            portable_index: folders.portable_index.clone(),
+            cells: Vec::new(),
+            sample_rate,
+            progress: progress.clone(),
+        };
         let row_settings =
             fingerprint::of_rows(&tokenizers.text, tokenizers.units.as_ref().map(|units| &units.vocabulary), recipe);
         Ok(Job {
@@ -99,8 +104,7 @@ impl Blueprint for SpeechBlueprint {
                 batch_ranks: recipe.batch_ranks,
                 micro_batches: recipe.micro_batches,
                 prefetch_batches: recipe.prefetch_batches.unwrap_or(0),
-                index_dir,
-                cache_dir,
+                folders,
             },
             tables: open_tables(&shards, &opening, rank, threads)?,
             sources,

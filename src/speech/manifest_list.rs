@@ -1,11 +1,14 @@
 //! Which manifests a recipe names.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::recipe::Recipe;
 use crate::error::{Error, Result};
+use crate::io;
 use crate::io::text::read_text;
+use crate::secrets::hidden;
 
 /// A manifest's name as listed, with its extension, and its path.
 pub(super) type Listed = (String, PathBuf);
@@ -13,10 +16,19 @@ pub(super) type Listed = (String, PathBuf);
 /// The inline names, and then those of the list file.
 pub(super) fn list_manifests(recipe: &Recipe) -> Result<Vec<Listed>> {
     let prefix = recipe.manifest_path_prefix.as_deref().unwrap_or(Path::new(""));
+    let prefix = &if io::is_url(prefix) { io::locate_folder(prefix)? } else { prefix.into() };
     let (mut found, mut seen) = (Vec::<Listed>::new(), HashSet::new());
     let mut add = |candidates: &[&str]| {
         let names = candidates.iter().flat_map(|name| [name.to_string(), format!("{name}.tsv")]);
-        match names.map(|name| (prefix.join(&name), name)).find(|(path, _)| path.is_file()) {
+        let mut refusal = None;
+        let mut is_there = |path: &Path| match io::metadata(path) {
+            Err(cause) if io::is_url(path) && cause.kind() != ErrorKind::NotFound => {
+                refusal = Some(Error::io("read", path, cause).to_string());
+                false
+            }
+            found => found.is_ok_and(|file| file.kind == io::Kind::File),
+        };
+        match names.map(|name| (io::join(prefix, &name), hidden(&name).into_owned())).find(|(path, _)| is_there(path)) {
             Some((path, name)) if !seen.insert(path.clone()) => {
                 Err(format!("{name:?} is listed twice; to give it more weight, use `mix: weights`"))
             }
@@ -24,7 +36,9 @@ pub(super) fn list_manifests(recipe: &Recipe) -> Result<Vec<Listed>> {
                 found.push((name, path));
                 Ok(())
             }
-            None => Err(format!("there is no manifest {}, with or without .tsv", prefix.join(candidates[0]).display())),
+            None => Err(refusal.unwrap_or_else(|| {
+                format!("there is no manifest {}, with or without .tsv", io::join(prefix, candidates[0]).display())
+            })),
         }
     };
     let inline = recipe.manifest_list.as_deref().unwrap_or_default();

@@ -1,9 +1,7 @@
 //! A tar's members, found by seeking from header to header.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
@@ -11,6 +9,7 @@ use flate2::read::MultiGzDecoder;
 use super::listing::{Audio, Listing};
 use crate::error::{Error, IoContext, Result};
 use crate::format::most_inflated;
+use crate::io::{self as storage, OpenFile, Parsed, Source};
 
 /// For one member's headers, long name and pax records.
 const MOST_HEADER_BYTES: u64 = 1 << 20;
@@ -22,7 +21,7 @@ const CUT: &str = "it is cut short";
 /// Whether the file starts as a tar does, gzipped or not.
 pub(super) fn is_tar(path: &Path) -> bool {
     let mut header = [0; 512];
-    Bytes::open(path).and_then(|mut bytes| bytes.read_exact(&mut header)).is_ok()
+    Bytes::open(path).is_ok_and(|(mut bytes, _)| bytes.read_exact(&mut header).is_ok())
         && [&b"ustar\0"[..], b"ustar  \0"].iter().any(|magic| header[257..].starts_with(magic))
 }
 
@@ -73,8 +72,8 @@ pub(super) fn each_member(
     each: &mut dyn FnMut(&mut Listing, &mut Member) -> Result<()>,
 ) -> Result<()> {
     listing.depends_on(path)?;
-    let bytes = Bytes::open(path).at("read", path)?;
-    let (file_len, is_gzip) = (std::fs::metadata(path).at("read", path)?.len(), matches!(bytes, Bytes::Gzip(_)));
+    let (bytes, file_len) = Bytes::open(path).map_err(|fault| fault.in_file(path))?;
+    let is_gzip = matches!(bytes, Bytes::Gzip(_));
     if is_gzip {
         // Its own trailer states its size only up to 4 GiB, and audio hardly shrinks.
         listing.expect_to_unpack(file_len)?;
@@ -128,26 +127,29 @@ fn near(member: &str) -> String {
 
 fn failure(path: &Path, member: &str, cause: io::Error) -> Error {
     match cause.kind() {
-        _ if cause.raw_os_error().is_some() => Error::Io { action: "read".into(), path: path.into(), cause },
+        _ if cause.raw_os_error().is_some() => Error::io("read", path, cause),
         io::ErrorKind::UnexpectedEof => Error::file(path, format!("{CUT}{}", near(member))),
         _ => Error::file(path, format!("it is not a sound tar, plain or gzipped{}: {cause}", near(member))),
     }
 }
 
 enum Bytes {
-    Plain(BufReader<File>),
-    Gzip(Box<MultiGzDecoder<File>>),
+    Plain(BufReader<storage::Stream>),
+    Gzip(Box<MultiGzDecoder<storage::Stream>>),
 }
 
 impl Bytes {
-    fn open(path: &Path) -> io::Result<Self> {
-        let (file, mut magic) = (File::open(path)?, [0; 2]);
-        file.read_at(&mut magic, 0)?;
-        Ok(match magic {
+    /// With the file's length.
+    fn open(path: &Path) -> Parsed<(Self, u64)> {
+        let file = OpenFile::open(path)?;
+        let (len, magic) = (file.len(), file.read(0, file.len().min(2))?);
+        let file = storage::Stream::new(file, 0);
+        let bytes = match magic[..] {
             [0x1f, 0x8b] => Self::Gzip(Box::new(MultiGzDecoder::new(file))),
             // Enough for a transcript, its headers and those of the next clip.
             _ => Self::Plain(BufReader::with_capacity(4096, file)),
-        })
+        };
+        Ok((bytes, len))
     }
 }
 

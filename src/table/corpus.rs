@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::reading::Reading;
 use super::shard::{Shard, Shared};
 use super::{formats, kaldi, pattern, shar};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::io::text::suggest;
+use crate::io::{self};
+use crate::secrets::hidden_path;
 
 /// The cells that mean something whether or not an output reads them.
 const COMMON_CELLS: [&str; 10] =
@@ -31,7 +33,7 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// A file or a folder; or a glob or a range such as `{000..127}.tar`, whose shards are one corpus.
+    /// A file, a folder or a URL; or a glob or a range such as `{000..127}.tar`, whose shards are one corpus.
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self { paths: vec![path.as_ref().into()], reading: Reading::default(), weight: None }
     }
@@ -80,13 +82,13 @@ impl Corpus {
 
     /// For messages.
     pub(crate) fn name(&self) -> String {
-        let first = self.paths.first().map(|path| path.display().to_string()).unwrap_or_default();
+        let first = self.paths.first().map(|path| hidden_path(path).display().to_string()).unwrap_or_default();
         if self.paths.len() > 1 { format!("{first} and {} more", self.paths.len() - 1) } else { first }
     }
 
-    /// Changes each path, and the root. A URL stays as it is.
+    /// Changes each path, and the root. A command stays as it is.
     pub(crate) fn map_paths(&mut self, change: &mut dyn FnMut(&Path) -> Result<PathBuf>) -> Result<()> {
-        let mut change = |path: &Path| if pattern::is_url(path) { Ok(path.to_owned()) } else { change(path) };
+        let mut change = |path: &Path| if pattern::is_command(path) { Ok(path.to_owned()) } else { change(path) };
         let mut paths = Vec::new();
         for path in &self.paths {
             match (change(path)?, &pattern::joined(path)[..]) {
@@ -136,17 +138,14 @@ impl Corpus {
         let mut paths = Vec::new();
         for stated in &self.paths {
             for path in pattern::expand(stated)? {
-                paths.extend(if path.is_dir() { self.shards_in(path)? } else { vec![path] });
+                paths.extend(if io::is_folder(&path) { self.shards_in(path)? } else { vec![path] });
             }
         }
         let mut seen = HashSet::new();
         if let Some(twice) = paths.iter().find(|path| !seen.insert(*path)) {
             return Err(Error::file(twice, "it is named twice; to have more of a corpus, give it a `weight`"));
         }
-        let absolute = |root: &Path| {
-            pattern::refuse_url(root)?;
-            std::path::absolute(Path::new(".").join(root)).at("read", root)
-        };
+        let absolute = |root: &Path| io::locate_folder(if root == Path::new("") { Path::new(".") } else { root });
         let root = self.reading.root.as_deref().map(absolute).transpose()?;
         let shared = Arc::new(Shared { reading: Reading { root, ..self.reading.clone() }, has_warned: false.into() });
         Ok(paths.into_iter().map(|path| Shard::new(path, &shared)).collect())
@@ -162,7 +161,7 @@ impl Corpus {
         }
         let kinds = ["csv", "jsonl", "parquet"].into_iter().filter(|kind| allows(kind));
         let mut metadata: Vec<_> = kinds.map(|kind| folder.join(format!("metadata.{kind}"))).collect();
-        metadata.retain(|path| path.is_file());
+        metadata.retain(|path| io::is_file(path));
         match metadata.len() {
             0 => Ok(vec![folder]),
             _ if format.is_none() && kaldi::detects(&folder, None) => Ok(vec![folder]),

@@ -127,7 +127,7 @@ impl Line {
     /// Fails for a bad row.
     pub(super) fn clip(&self, root: &Path, shard: &Path, unpacked: Option<&Path>) -> Result<Clip> {
         let path = match (&self.audio, unpacked) {
-            (Some(Holder::Path(path)), _) => root.join(path),
+            (Some(Holder::Path(path)), _) => crate::io::join(root, path),
             (Some(Holder::Bytes(path)), _) => root.join(OsString::from_vec(path.clone())),
             (Some(Holder::Shard), _) => shard.into(),
             (Some(Holder::Unpacked), Some(unpacked)) => unpacked.into(),

@@ -9,6 +9,7 @@ use super::plain_text::first_line;
 use super::{extensions, fairseq, folder, kaldi, lhotse, nemo_tarred, parquet, shar, webdataset};
 use crate::error::{Error, IoContext, Result};
 use crate::io::text::suggest;
+use crate::io::{self, Kind};
 
 /// By name and content. The object is the first line of a file of JSON lines, if the shard is one.
 type Detects = fn(&Path, Option<&Object>) -> bool;
@@ -20,6 +21,13 @@ pub(super) struct Format {
     pub(super) list: List,
     /// Its users choose its columns, so `offset`, `duration` and `channel` mean what they do in a text manifest.
     pub(super) has_any_columns: bool,
+}
+
+impl Format {
+    /// Whether listing it means going through its audio, so that a portable index has to hold the listing.
+    pub(super) fn is_archive(&self) -> bool {
+        ["shar", "nemo_tarred", "parquet", "webdataset"].contains(&self.name)
+    }
 }
 
 /// The first that detects a shard has it.
@@ -50,14 +58,16 @@ pub(super) fn expect_known(name: &str) -> Result<()> {
 
 /// `None` for a text manifest.
 pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Format>> {
-    let kind = std::fs::metadata(path).at("read", path)?.file_type();
-    if !kind.is_file() && !kind.is_dir() {
+    let kind = io::metadata(path).at("read", path)?.kind;
+    if kind == Kind::Other {
         return Err(Error::file(path, "it is neither a file nor a folder, so it cannot be read by offset"));
     }
     if let Some(name) = stated {
         return Ok(LISTED.iter().find(|format| format.name == name));
     }
-    let line = if kind.is_dir() { Vec::new() } else { first_line(path)? };
+    // An archive is not opened for this, since every job on every rank comes here for every shard.
+    let is_archive = path.extension().is_some_and(|end| end == "tar" || end == "parquet");
+    let line = if kind == Kind::Folder || is_archive { Vec::new() } else { first_line(path)? };
     let object: Option<Object> = serde_json::from_slice(&line).ok();
     if let Some(format) = LISTED.iter().find(|format| (format.detects)(path, object.as_ref())) {
         return Ok(Some(format));

@@ -11,11 +11,12 @@ use super::origin::{Flaw, Origin, between, damaged, file_name, parse_seconds, re
 use super::relative::RootSearch;
 use crate::audio::Window;
 use crate::error::{IoContext, Result};
+use crate::io::{self, exists, is_folder};
 
 const RECORDINGS: &str = "wav.scp";
 
 pub(super) fn detects(path: &Path, _: Option<&Map<String, Value>>) -> bool {
-    path.ends_with(RECORDINGS) || path.join(RECORDINGS).exists()
+    path.ends_with(RECORDINGS) || (is_folder(path) && exists(&path.join(RECORDINGS)))
 }
 
 /// Rows come in the order of their keys, which is the one that Kaldi asks of its files.
@@ -79,8 +80,8 @@ impl Keyed {
     fn read_if_present(listing: &mut Listing, path: PathBuf) -> Result<Option<Self>> {
         listing.depends_on(&path)?;
         // A broken link is not an absent file: without its `segments`, a folder is other audio.
-        match std::fs::symlink_metadata(&path).at("read", &path) {
-            Err(error) if error.is_not_found() => Ok(None),
+        match io::metadata(&path).at("read", &path) {
+            Err(error) if error.is_not_found() && !path.is_symlink() => Ok(None),
             found => found.and_then(|_| Self::read(listing, path)).map(Some),
         }
     }
@@ -122,7 +123,7 @@ struct DataFolder {
 
 impl DataFolder {
     fn read(listing: &mut Listing) -> Result<Self> {
-        let path = if listing.path().is_dir() { listing.path().join(RECORDINGS) } else { listing.path().into() };
+        let path = if is_folder(listing.path()) { listing.path().join(RECORDINGS) } else { listing.path().into() };
         let recordings = Keyed::read(listing, path.clone())?;
         let mut beside = |name: &str| Keyed::read_if_present(listing, path.with_file_name(name));
         Ok(Self {

@@ -161,10 +161,9 @@ fn source_of<'a>(recording: &'a Object, wanted: &[u64]) -> Result<(&'a Object, V
 
 fn origin(source: &Object) -> Result<Origin, Flaw> {
     match (text(source, "type"), text(source, "source")) {
-        (Some("file"), Some(path)) => Origin::file(path),
+        (Some("file" | "url"), Some(path)) => Origin::file(path),
         (Some("command"), Some(line)) => command::read(line),
-        (None | Some("file" | "command"), _) => damaged("its recording's source lacks a `type` or a `source`"),
-        (Some("url"), _) => refused(format!("its audio is at a URL, and only files are read; {SAVE_AUDIO}")),
+        (None | Some("file" | "url" | "command"), _) => damaged("its recording's source lacks a `type` or a `source`"),
         (Some("shar"), _) => {
             refused("its audio is in a Shar set; name the folder that has the `recording.*.tar` files")
         }

@@ -9,7 +9,7 @@ use super::entry::Line;
 use super::fields::Fields;
 use super::formats::Format;
 use super::header::is_named;
-use super::listing::find_or_list;
+use super::listing::{find_or_list, slot_in};
 use super::mapping::{ByName, Mapping};
 use super::opened::{Opening, Table};
 use super::reading::Reading;
@@ -31,7 +31,7 @@ pub(super) fn open(
     opening: &Opening,
     has_warned: &AtomicBool,
 ) -> Result<Table> {
-    let (note, shelf) = find_or_list(path, (format.name, format.list), reading, opening)?;
+    let (note, shelf) = find_or_list(path, format, reading, opening)?;
     let mut names = note.cell_names;
     for own in ["id", "audio"] {
         if note.has_rows && !names.iter().any(|name| is_named(name, own)) {
@@ -68,13 +68,22 @@ pub(super) fn open(
     let is_own = |cell: &String| ["id", "audio", "offset", "duration", "channel"].contains(&cell.as_str());
     let has_cells =
         mapping.has_cells().into_iter().zip(&opening.cells).map(|(has, cell)| has || is_own(cell)).collect();
-    let unpacked = note.unpacked.map(|name| shelf.join(name));
-    let parser = Parser { shard: path.into(), unpacked, mapping, denies_duration: reading.denies("duration") };
+    let unpacked = note.unpacked.map(|name| crate::io::join(&shelf, name));
+    let parser =
+        Parser { shard: path.into(), unpacked: unpacked.clone(), mapping, denies_duration: reading.denies("duration") };
     let mut table = Table::new(name, path, &shelf.join(note.lines), Arc::new(parser))?;
+    table.unpacked = unpacked;
     table.root = reading.root.clone().unwrap_or_else(|| note.folder.into());
     (table.identity, table.cell_names, table.has_cells) =
         (reading.identity(format.name), columns.cell_names(), has_cells);
     Ok(table)
+}
+
+/// Copies the shard's listing into a portable index, if that needs it.
+pub(super) fn publish(folder: &Path, path: &Path, format: &Format, reading: &Reading, opening: &Opening) -> Result<()> {
+    let Some(slot) = slot_in(folder, path, format, reading, opening) else { return Ok(()) };
+    let (note, shelf) = find_or_list(path, format, reading, opening)?;
+    slot.publish(&note, &shelf)
 }
 
 impl RowParser for Parser {

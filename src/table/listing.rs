@@ -13,14 +13,16 @@ use super::chunk::LONGEST_LINE;
 use super::entry::Line;
 pub(super) use super::entry::{Audio, Entry};
 use super::fields::FieldNames;
+use super::formats::Format;
 use super::opened::Opening;
 use super::plain_text::PlainText;
+use super::published::Slot;
 use super::reading::{Reading, spelt};
 use super::row::utf8;
 use super::shelf::{NewFile, Shelf};
 use crate::digest::digest;
 use crate::error::{Error, IoContext, Result};
-use crate::io::Stamp;
+use crate::io::{self, OpenFile, Stamp, each_block, map_reads};
 use crate::progress::Progress;
 
 /// Raise it when a kind of corpus comes to be listed otherwise, or [`Note`] changes.
@@ -48,7 +50,7 @@ pub(super) struct Listing {
 /// What is known of a finished listing without reading it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Note {
-    /// This and `unpacked` are names on the shelf.
+    /// This and `unpacked` are names on the shelf. Audio that a portable index holds is named by its path there.
     pub(super) lines: String,
     pub(super) unpacked: Option<String>,
     /// Where relative paths start, unless the corpus states a root.
@@ -60,9 +62,9 @@ pub(super) struct Note {
     pub(super) has_files: bool,
     pub(super) has_windows: bool,
     /// The working folder, if another would give other rows.
-    working_folder: Option<OsString>,
-    inputs: Vec<OsString>,
-    stamps: [u8; 16],
+    pub(super) working_folder: Option<OsString>,
+    pub(super) inputs: Vec<OsString>,
+    pub(super) stamps: [u8; 16],
 }
 
 impl Listing {
@@ -180,7 +182,7 @@ impl Listing {
 
     fn start(path: &Path, reading: &Reading, shelf: &Shelf, opening: &Opening) -> Result<Self> {
         let index_dir = std::path::absolute(&opening.index_dir).at("read", &opening.index_dir)?;
-        let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        let folder = if io::is_folder(path) { path } else { path.parent().unwrap_or(path) };
         Ok(Self {
             path: path.into(),
             reading: reading.clone(),
@@ -188,7 +190,7 @@ impl Listing {
             shelf: shelf.clone(),
             ignored: Some(index_dir).filter(|index| !path.starts_with(index)),
             asked_for_audio: AtomicBool::new(false),
-            lines: shelf.create("jsonl")?,
+            lines: shelf.create_text("jsonl", path)?,
             unpacked: None,
             names: FieldNames::default(),
             stamps: Vec::new(),
@@ -196,11 +198,24 @@ impl Listing {
         })
     }
 
+    /// Takes what a portable index has, in place of listing the shard.
+    fn adopt(&mut self, published: Note) -> Result<()> {
+        published.inputs.iter().try_for_each(|input| self.depends_on(input.as_ref()))?;
+        let path = Path::new(&published.lines);
+        let file = OpenFile::open(path).map_err(|fault| fault.in_file(path))?;
+        each_block(file, path, &self.shelf.progress, &mut |block| self.lines.write(block))?;
+        if !path.ends_with(self.lines.name()) {
+            return Err(Error::file(path, "it is damaged; copy the index again"));
+        }
+        self.note = Note { inputs: std::mem::take(&mut self.note.inputs), ..published };
+        Ok(())
+    }
+
     fn finish(mut self, stamp: &Stamp) -> Result<Note> {
         for (input, before) in self.note.inputs.iter().map(Path::new).zip(&self.stamps) {
             self.progress().advance(0)?;
             // A folder changes with any log that is written in it, and the next opening sees that from its stamp.
-            if stamp_if_there(input)? != *before && !input.is_dir() {
+            if stamp_if_there(input)? != *before && !io::is_folder(input) {
                 return Err(Error::file(input, "it changed while it was being read"));
             }
         }
@@ -210,14 +225,14 @@ impl Listing {
         }
         let note = Note {
             lines: self.lines.name(),
-            unpacked: self.unpacked.as_ref().map(NewFile::name),
-            cell_names: self.names.into_vec(),
+            unpacked: self.unpacked.as_ref().map(NewFile::name).or(self.note.unpacked),
+            cell_names: [self.note.cell_names, self.names.into_vec()].concat(),
             stamps: digest_of(&self.stamps),
             ..self.note
         };
         let files = self.unpacked.into_iter().chain([self.lines]).collect();
         // Clips may be added to a folder while a job trains on the rows that it had.
-        let grace = if self.path.is_dir() { GRACE } else { Duration::ZERO };
+        let grace = if io::is_folder(&self.path) { GRACE } else { Duration::ZERO };
         self.shelf.keep(files, stamp, &rmp_serde::to_vec(&note).map_err(Error::invalid)?, grace).map(|()| note)
     }
 }
@@ -228,33 +243,59 @@ pub(super) type List = fn(&mut Listing) -> Result<()>;
 /// The note of the shard's listing, which is made first if need be, and the folder that its files are in.
 pub(super) fn find_or_list(
     path: &Path,
-    (format, list): (&str, List),
+    format: &Format,
     reading: &Reading,
     opening: &Opening,
 ) -> Result<(Note, PathBuf)> {
-    let settings =
-        format!("{VERSION} {} {} {}", opening.sample_rate, reading.format.is_some(), spelt(&reading.columns));
+    let (settings, name) = (settings(reading, opening), format.name);
     let root = reading.root.as_deref().unwrap_or(Path::new(""));
     let key = [path.as_os_str().as_bytes(), root.as_os_str().as_bytes(), settings.as_bytes()];
-    let shelf = Shelf::new(&opening.index_dir, format, &key, &opening.progress);
+    let shelf = Shelf::new(&opening.index_dir, name, &key, &opening.progress);
+    if name == "folder" && io::is_url(path) {
+        io::list_tree(path)?;
+    }
     let make = || {
         let (stamp, mut listing) = (Stamp::of(path)?, Listing::start(path, reading, &shelf, opening)?);
         listing.depends_on(path)?;
-        list(&mut listing)?;
-        if reading.states("audio") && !listing.asked_for_audio.load(Relaxed) {
-            return Err(Error::file(path, format!("`columns` cannot name the audio of the format {format:?}")));
+        let slot = opening.portable_index.as_deref().and_then(|folder| slot_in(folder, path, format, reading, opening));
+        match slot.map(|slot| slot.find()).transpose()?.flatten() {
+            Some(published) => listing.adopt(published)?,
+            None => {
+                (format.list)(&mut listing)?;
+                if reading.states("audio") && !listing.asked_for_audio.load(Relaxed) {
+                    return Err(Error::file(path, format!("`columns` cannot name the audio of the format {name:?}")));
+                }
+            }
         }
         listing.finish(&stamp)
     };
     Ok((shelf.find_or_make(|| find(path, &shelf), make)?, shelf.folder))
 }
 
+fn settings(reading: &Reading, opening: &Opening) -> String {
+    format!("{VERSION} {} {} {}", opening.sample_rate, reading.format.is_some(), spelt(&reading.columns))
+}
+
+/// `None` where listing reads no audio; and for Shar with a `root`, whose lines name its tars by their whole paths.
+pub(super) fn slot_in<'a>(
+    folder: &'a Path,
+    shard: &'a Path,
+    format: &Format,
+    reading: &'a Reading,
+    opening: &'a Opening,
+) -> Option<Slot<'a>> {
+    let (root, settings) = (reading.root.as_deref(), format!("{} {}", format.name, settings(reading, opening)));
+    let slot = Slot { folder, shard, root, settings, progress: &opening.progress };
+    (format.is_archive() && !(format.name == "shar" && root.is_some())).then_some(slot)
+}
+
 fn find(path: &Path, shelf: &Shelf) -> Result<Option<Note>> {
-    let bytes = std::fs::read(shelf.note(&Stamp::of(path)?)).unwrap_or_default();
-    let is_whole = |note: &Note| note.unpacked.iter().chain([&note.lines]).all(|name| shelf.holds(name));
+    let bytes = io::read(&shelf.note(&Stamp::of(path)?)).unwrap_or_default();
+    let is_there = |name: &String| if name.contains('/') { io::is_file(name.as_ref()) } else { shelf.holds(name) };
+    let is_whole = |note: &Note| note.unpacked.iter().chain([&note.lines]).all(is_there);
     let Some(note) = rmp_serde::from_slice(&bytes).ok().filter(is_whole) else { return Ok(None) };
-    let stamp = |input: &OsString| shelf.progress.advance(0).and_then(|()| stamp_if_there(input.as_ref()));
-    let stamps: Vec<_> = note.inputs.iter().map(stamp).collect::<Result<_>>()?;
+    let stamp = |input: usize| shelf.progress.advance(0).and_then(|()| stamp_if_there(note.inputs[input].as_ref()));
+    let stamps = map_reads((1, 16), note.inputs.len(), stamp)?;
     let is_in_place = note.working_folder.is_none() || note.working_folder == working_folder();
     Ok((is_in_place && digest_of(&stamps) == note.stamps).then_some(note))
 }

@@ -16,7 +16,7 @@ use super::reading::Reading;
 use super::row::{Cell, Row, RowParser, json_error, utf8};
 use crate::audio::Clip;
 use crate::error::{Error, Result};
-use crate::io::{OpenFile, Source as _};
+use crate::io::{self, OpenFile, Source as _};
 use crate::progress::Progress;
 
 /// The columns of JSON lines are the fields of so many of the first.
@@ -67,7 +67,8 @@ pub(super) fn open(name: &str, path: &Path, reading: &Reading, opening: &Opening
 /// The manifest's folder; but Common Voice's `clips`, or the working folder, if the first rows' files are there.
 fn find_root(table: &Table, parser: &Parser, is_common_voice: bool) -> Result<PathBuf> {
     let folder = table.path.parent().unwrap_or(&table.path);
-    let clips = Some(folder.join("clips")).filter(|clips| is_common_voice && clips.is_dir());
+    let clips = Some(folder.join("clips"))
+        .filter(|clips| is_common_voice && (!io::can_be_listed(clips) || io::is_folder(clips)));
     let roots: Vec<PathBuf> = clips.into_iter().chain([folder.into()]).chain(std::env::current_dir().ok()).collect();
     let chunk = table.read_chunk(0)?;
     let rows = (1..).zip(chunk.lines()).filter(|&(_, (offset, line))| table.is_row(offset, line));
@@ -75,10 +76,11 @@ fn find_root(table: &Table, parser: &Parser, is_common_voice: bool) -> Result<Pa
     for (number, (_, line)) in rows.take(TRIED_ROWS) {
         let Ok(cell) = parser.fields(line).and_then(|fields| parser.audio_cell(&fields)) else { continue };
         parser.below_root(&cell).map_err(|cause| Error::line(&table.path, number, cause))?;
-        files
-            .extend(Clip::from_cell(Path::new(""), &cell).map(|clip| clip.path).ok().filter(|path| path.is_relative()));
+        files.extend(
+            Clip::from_cell(Path::new(""), &cell).map(|clip| clip.path).ok().filter(|path| io::is_relative(path)),
+        );
     }
-    Ok(roots.iter().find(|root| files.iter().any(|file| root.join(file).exists())).unwrap_or(&roots[0]).clone())
+    Ok(roots.iter().find(|root| files.iter().any(|file| io::exists(&root.join(file)))).unwrap_or(&roots[0]).clone())
 }
 
 impl Parser {
@@ -120,7 +122,9 @@ impl Parser {
         match marks.iter().find_map(|mark| Some((mark, cell.strip_prefix(mark)?))) {
             Some((_, rest)) if self.has_stated_root => Ok(rest.trim_start_matches('/')),
             Some((mark, _)) => Err(Error::invalid(format!("its path starts with {mark}; give that folder as `root`"))),
-            None if cell.contains("://") => Err(Error::invalid(format!("{cell} is a URL, and those are not read yet"))),
+            None if !io::is_read(cell.as_ref()) => Err(Error::invalid(format!(
+                "its audio is at {cell}, and only URLs that start with s3://, http:// or https:// are read"
+            ))),
             None => Ok(cell),
         }
     }

@@ -34,6 +34,7 @@ mod origin;
 mod parquet;
 mod pattern;
 mod plain_text;
+mod published;
 mod quoted;
 mod reading;
 mod relative;

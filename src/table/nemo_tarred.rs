@@ -11,7 +11,7 @@ use super::origin::{Flaw, damaged, file_name, is_time, refused};
 use super::{archive, extensions};
 use crate::audio::Window;
 use crate::error::{Error, Result};
-use crate::io::list_names;
+use crate::io::{exists, is_file, is_folder, list_names};
 
 const WHOLE_MANIFEST: &str = "tarred_audio_manifest";
 const SHARDED_MANIFESTS: &str = "sharded_manifests";
@@ -19,13 +19,16 @@ const SHARDED_MANIFESTS: &str = "sharded_manifests";
 pub(super) fn detects(path: &Path, first_object: Option<&Object>) -> bool {
     match first_object {
         Some(row) => row.contains_key("audio_filepath") && row.contains_key("shard_id"),
-        None => path.join(format!("{WHOLE_MANIFEST}.json")).is_file() || path.join(SHARDED_MANIFESTS).is_dir(),
+        None => {
+            is_folder(path)
+                && (is_file(&path.join(format!("{WHOLE_MANIFEST}.json"))) || is_folder(&path.join(SHARDED_MANIFESTS)))
+        }
     }
 }
 
 pub(super) fn list(listing: &mut Listing) -> Result<()> {
     let path = listing.path().to_owned();
-    let (manifests, own_folder) = match path.parent().filter(|_| !path.is_dir()) {
+    let (manifests, own_folder) = match path.parent().filter(|_| !is_folder(&path)) {
         Some(folder) if folder.ends_with(SHARDED_MANIFESTS) => (vec![path.clone()], folder.parent().unwrap_or(folder)),
         Some(folder) => (vec![path.clone()], folder),
         None => (manifests_in(listing, &path)?, &*path),
@@ -160,7 +163,7 @@ impl Tars {
     fn path(&self, listing: &mut Listing, shard: u64) -> Result<Option<PathBuf>> {
         let usual = self.folder.join(format!("audio_{shard}.tar"));
         listing.depends_on(&usual)?;
-        if usual.exists() {
+        if exists(&usual) {
             return Ok(Some(usual));
         }
         let mut names = list_names(&self.folder)?;

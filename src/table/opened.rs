@@ -10,17 +10,26 @@ use super::header::Header;
 use super::quoted::first_quoted_cell;
 use super::row::{Row, RowParser};
 use crate::error::{Error, Result, warn};
-use crate::io::{OpenFile, Stamp};
+use crate::io::{OpenFile, Stamp, exists, is_url};
 use crate::progress::Progress;
 
 /// What opening a shard needs of the loader.
 #[derive(Clone)]
 pub(crate) struct Opening {
     pub(crate) index_dir: PathBuf,
+    /// What `rankwise index` wrote, which is only read.
+    pub(crate) portable_index: Option<PathBuf>,
     /// The names that outputs want: common ones, or the format's own, with dots for nested fields. None has to exist.
     pub(crate) cells: Vec<String>,
     pub(crate) sample_rate: u32,
     pub(crate) progress: Progress,
+}
+
+/// The shard that a table was opened from.
+pub(super) trait Origin: Send + Sync {
+    fn open_again(&self) -> Result<()>;
+
+    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()>;
 }
 
 pub(crate) struct Table {
@@ -39,6 +48,9 @@ pub(crate) struct Table {
     pub(crate) span_hint: Option<String>,
     pub(super) has_cells: Vec<bool>,
     pub(super) cell_names: Vec<String>,
+    /// The file beside the index that its audio has been unpacked to.
+    pub(super) unpacked: Option<PathBuf>,
+    pub(super) origin: Option<Arc<dyn Origin>>,
     parser: Arc<dyn RowParser>,
     /// Rows start at this offset or later.
     first_row: u64,
@@ -60,6 +72,8 @@ impl Table {
             span_hint: None,
             has_cells: Vec::new(),
             cell_names: Vec::new(),
+            unpacked: None,
+            origin: None,
             parser,
             first_row: 0,
             doubts_quoting: AtomicBool::new(false),
@@ -75,6 +89,25 @@ impl Table {
             table.read_chunk(0)?;
         }
         Ok(table)
+    }
+
+    /// Call it before opening `file`, or when that has failed. If it is one that was made beside the index, and has been
+    /// deleted under the job, it is made again. Its name says what it holds, so the index still fits it.
+    pub(crate) fn restore(&self, file: &Path) -> Result<()> {
+        let is_made = |made: &Path| made.as_os_str() == file.as_os_str() && made != self.path && !is_url(made);
+        if !self.unpacked.iter().chain([&self.text_path]).any(|made| is_made(made)) || exists(file) {
+            return Ok(());
+        }
+        self.origin.as_ref().map_or(Ok(()), |origin| origin.open_again())?;
+        match exists(file) {
+            true => Ok(()),
+            false => Err(Error::file(&self.path, "it has changed since it was indexed, and its earlier rows are gone")),
+        }
+    }
+
+    /// Copies its listing into the portable index in `folder`, if that needs it.
+    pub(crate) fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()> {
+        self.origin.as_ref().map_or(Ok(()), |origin| origin.publish_listing(folder, progress))
     }
 
     pub(crate) fn chunks(&self) -> u64 {

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::listing::{Audio, Entry, Listing};
 use crate::audio::{Clip, Window};
 use crate::error::{Error, Result};
+use crate::io::{is_read, is_url};
 
 /// How far a span may end past its recording, as in Kaldi and Lhotse.
 const LATE_SECONDS: f64 = 0.5;
@@ -94,7 +95,10 @@ impl Origin {
 fn check_path(path: &str) -> Result<(), Flaw> {
     match path.trim() {
         "" => damaged("it names no audio file"),
-        url if url.contains("://") => refused(format!("its audio is at the URL {url:?}, and only files are read")),
+        url if url.starts_with("pipe:") => refused("its audio comes from a command, and those are never run"),
+        url if is_url(url.as_ref()) && !is_read(url.as_ref()) => refused(format!(
+            "its audio is at {url:?}, and only URLs that start with s3://, http:// or https:// are read"
+        )),
         _ => Ok(()),
     }
 }

@@ -3,56 +3,96 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
+use crate::io::{self, map_reads};
 
 const MOST_PATHS: usize = 1_000_000;
 const MOST_BRACES: usize = 64;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// A bucket is asked for a list, and not for each of more names than this.
+const MOST_ASKED_FOR: usize = 100;
 
-pub(super) fn is_url(path: &Path) -> bool {
-    let text = path.to_string_lossy();
-    let is_scheme = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    text.starts_with("pipe:") || text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+pub(super) fn is_command(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"pipe:")
 }
 
-pub(super) fn refuse_url(path: &Path) -> Result<()> {
-    match is_url(path) {
-        true if path.to_string_lossy().starts_with("pipe:") => Err(Error::file(path, "commands are never run")),
-        true => Err(Error::file(path, "URLs are not read yet; copy the corpus to a folder, or mount it")),
-        false => Ok(()),
+/// As [`io::locate`].
+fn locate(path: &Path) -> Result<PathBuf> {
+    match is_command(path) {
+        true => Err(Error::file(path, "commands are never run")),
+        false => io::locate(path),
     }
 }
 
-/// The patterns that `::` joins.
+/// The patterns that `::` joins. Those of an IPv6 address join nothing.
 pub(super) fn joined(pattern: &Path) -> Vec<&Path> {
-    pattern.to_str().map_or_else(|| vec![pattern], |text| text.split("::").map(Path::new).collect())
+    let text = pattern.to_str().filter(|text| !text.contains("://["));
+    text.map_or_else(|| vec![pattern], |text| text.split("::").map(Path::new).collect())
 }
 
 /// At least one path, each absolute and there. Ranges and lists keep their order, and a glob's matches are sorted.
 pub(super) fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
-    let absolute = |path: &Path| std::path::absolute(path).at("read", path);
-    if pattern.exists() {
-        return Ok(vec![absolute(pattern)?]);
+    if !io::is_url(pattern) && io::exists(pattern) {
+        return Ok(vec![locate(pattern)?]);
     }
     let mut found = Vec::new();
     for part in joined(pattern) {
-        refuse_url(part)?;
+        if let Some(url) = part.to_str().filter(|_| io::is_url(part)) {
+            found.extend(expand_url(url)?);
+            continue;
+        }
         // What is there is no pattern, whatever its name holds.
-        let part = absolute(part)?;
-        let base = part.ancestors().find(|base| base.exists()).unwrap_or(Path::new("/"));
+        let part = locate(part)?;
+        let base = part.ancestors().find(|base| io::exists(base)).unwrap_or(Path::new("/"));
         let Some(rest) = part.strip_prefix(base).ok().and_then(Path::to_str).filter(|rest| !rest.is_empty()) else {
-            std::fs::metadata(&part).at("read", &part)?;
+            io::metadata(&part).at("read", &part)?;
             found.push(part);
             continue;
         };
-        for name in without_braces(rest).map_err(|cause| Error::file(&part, cause))? {
-            let path = base.join(&name);
-            match std::fs::metadata(&path).at("read", &path) {
-                Ok(_) => found.push(path),
-                Err(_) if name.contains(['*', '?', '[']) => found.extend(matches(base, &name)?),
-                Err(error) => return Err(error),
+        let names = without_braces(rest).map_err(|cause| Error::file(&part, cause))?;
+        let one = |number: usize| {
+            let (name, path) = (&names[number], base.join(&names[number]));
+            match io::metadata(&path).at("read", &path) {
+                Ok(_) => Ok(vec![path]),
+                Err(_) if name.contains(WILDCARDS) => matches(base, name),
+                Err(error) => Err(error),
             }
-        }
+        };
+        found.extend(map_reads((1, 1), names.len(), one)?.concat());
     }
     Ok(found)
+}
+
+fn expand_url(url: &str) -> Result<Vec<PathBuf>> {
+    let can_be_listed = io::can_be_listed(url.as_ref());
+    let (place, query) = url.split_at(url.find('?').filter(|_| !can_be_listed).unwrap_or(url.len()));
+    let names = without_braces(place).map_err(|cause| Error::file(url.as_ref(), cause))?;
+    let paths = names.iter().map(|name| locate(format!("{name}{query}").as_ref())).collect::<Result<Vec<_>>>()?;
+    if let Some(folder) = paths[0].parent().filter(|folder| paths.len() > MOST_ASKED_FOR && io::is_url(folder)) {
+        // The user may have no right to list.
+        let _ = io::list(folder);
+    }
+    let one = |number: usize| {
+        let (name, path) = (&names[number], &paths[number]);
+        let base = name.find(WILDCARDS).and_then(|wildcard| name[..wildcard].rfind('/'));
+        match (io::metadata(path).at("read", path), base.map(|end| (Path::new(&name[..end]), &name[end + 1..]))) {
+            (Ok(_), _) => Ok(vec![path.clone()]),
+            (Err(_), Some((base, rest))) if can_be_listed && io::is_url(base) => matches_in_bucket(base, rest),
+            (Err(error), Some(_)) if name.contains('*') && error.is_not_found() => Err(Error::file(
+                path,
+                "only a bucket can be searched; name the shards by a range, as in {000..127}.tar",
+            )),
+            (Err(error), _) => Err(error),
+        }
+    };
+    Ok(map_reads((1, 1), paths.len(), one)?.concat())
+}
+
+fn matches_in_bucket(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
+    let pattern = glob::Pattern::new(name).map_err(|error| Error::file(&base.join(name), error.msg))?;
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let all = if name.contains('/') || name.contains("**") { io::list_tree(base)? } else { io::list_names(base)? };
+    let found = all.into_iter().filter(|path| pattern.matches_with(path, options)).map(|path| base.join(path));
+    in_order(found.collect(), base, name)
 }
 
 fn matches(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
@@ -65,12 +105,15 @@ fn matches(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
             Err(error.into()).at("list", &folder)
         })
     });
-    let mut found = all.collect::<Result<Vec<_>>>()?;
+    in_order(all.collect::<Result<_>>()?, base, name)
+}
+
+fn in_order(mut found: Vec<PathBuf>, base: &Path, name: &str) -> Result<Vec<PathBuf>> {
     // As in a shell, hidden files are matched only by name. The crate's own option panics on names that are not UTF-8.
     let has_hidden = |path: &Path| path.iter().any(|part| part != ".." && part.as_encoded_bytes().starts_with(b"."));
     found.retain(|path| has_hidden(Path::new(name)) || !path.strip_prefix(base).is_ok_and(has_hidden));
     found.sort();
-    if found.is_empty() { Err(Error::file(&whole, "nothing matches this pattern")) } else { Ok(found) }
+    if found.is_empty() { Err(Error::file(&base.join(name), "nothing matches this pattern")) } else { Ok(found) }
 }
 
 fn without_braces(pattern: &str) -> Result<Vec<String>> {

@@ -1,6 +1,5 @@
 //! A text file's lines, however it was saved: gzip or not, UTF-8 or UTF-16, and with any line ends.
 
-use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use super::chunk::{BYTE_ORDER_MARK, LONGEST_LINE};
 use crate::error::{Error, IoContext, Result};
 use crate::format::most_inflated;
 use crate::io::text::utf8_reader;
+use crate::io::{OpenFile, Source, Stream};
 
 const BLOCK: usize = 64 << 10;
 
@@ -29,9 +29,10 @@ pub(super) struct PlainText {
 
 impl PlainText {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let (file, mut start) = (File::open(path).at("read", path)?, Vec::with_capacity(BLOCK));
-        let room = most_inflated(file.metadata().at("read", path)?.len(), 1);
-        (&file).take(BLOCK as u64).read_to_end(&mut start).at("read", path)?;
+        let file = OpenFile::open(path).map_err(|fault| fault.in_file(path))?;
+        let (room, mut file, mut start) = (most_inflated(file.len(), 1), Stream::new(file, 0), vec![0; BLOCK]);
+        let len = file.read(&mut start).at("read", path)?;
+        start.truncate(len);
         let is_gzip = start.starts_with(&[0x1f, 0x8b]);
         let is_utf16 = matches!(start[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
         let is_plain = !(is_gzip || is_utf16 || ends_lines_with_cr(&start));

@@ -3,14 +3,15 @@
 //! Kaldi, Lhotse and fairseq start them at the working folder, which is nearly always one of those above the manifest.
 //! Looking there too lets a job start anywhere.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::listing::{Audio, Entry, Listing};
 use crate::error::{Error, IoContext, Result};
+use crate::io;
 
 /// So many files may be missing before one is found.
 const MOST_MISSES: usize = 1_000;
+const MOST_MISSED_OBJECTS: usize = 20;
 
 pub(super) struct RootSearch {
     /// Empty once the root is known.
@@ -26,10 +27,12 @@ pub(super) struct RootSearch {
 impl RootSearch {
     /// `prefix` is the folder that the manifest itself states, or is empty.
     pub(super) fn new(listing: &Listing, manifest: &Path, prefix: &str) -> Self {
-        let below = |folder: PathBuf| if prefix.is_empty() { folder } else { folder.join(prefix) };
+        let below = |folder: PathBuf| if prefix.is_empty() { folder } else { io::join(&folder, prefix) };
+        // Above a bucket or a host there is nothing.
+        let is_place = |folder: &&Path| io::is_url(folder) == io::is_url(manifest);
         let (mut candidates, mut working) = (Vec::new(), None);
         if listing.root().is_none() {
-            candidates.extend(manifest.ancestors().skip(1).map(PathBuf::from).map(below));
+            candidates.extend(manifest.ancestors().skip(1).filter(is_place).map(PathBuf::from).map(below));
             candidates.dedup();
             working = std::env::current_dir().ok().map(below).filter(|folder| !candidates.contains(folder));
             candidates.extend(working.clone());
@@ -41,8 +44,9 @@ impl RootSearch {
         if let Audio::File(path) | Audio::Within { path, .. } = &entry.audio
             && !self.candidates.is_empty()
         {
-            self.has_absolute |= path.is_absolute();
-            if path.is_relative() && self.misses < MOST_MISSES {
+            self.has_absolute |= !io::is_relative(path);
+            let most_misses = if io::is_url(listing.path()) { MOST_MISSED_OBJECTS } else { MOST_MISSES };
+            if io::is_relative(path) && self.misses < most_misses {
                 self.look_for(listing, path)?;
             }
         }
@@ -53,14 +57,14 @@ impl RootSearch {
         use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
         let mut found = Vec::new();
         for folder in &self.candidates {
-            match std::fs::metadata(folder.join(path)) {
+            match io::metadata(&folder.join(path)) {
                 Err(error)
                     if matches!(
                         error.kind(),
                         NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
                     ) => {}
                 // An outage must not decide.
-                file => found.push((folder, file.map(|file| (file.dev(), file.ino())).at("read", &folder.join(path))?)),
+                file => found.push((folder, file.map(|file| file.identity).at("read", &folder.join(path))?)),
             }
         }
         let Some(&(root, file)) = found.first() else {

@@ -10,7 +10,7 @@ use super::listing::{Audio, Listing};
 use super::origin::{Flaw, file_name};
 use super::{archive, lhotse};
 use crate::error::{Error, Result};
-use crate::io::list_names;
+use crate::io::{exists, list_names};
 
 const LINES: [&str; 2] = [".jsonl.gz", ".jsonl"];
 const TARS: [&str; 2] = [".tar", ".tar.gz"];
@@ -28,7 +28,7 @@ fn shard_of<'a>(field: &str, name: &'a str, extensions: [&str; 2]) -> Option<&'a
 /// The tar that belongs to a file of cuts.
 fn recordings(cuts: &Path) -> Option<PathBuf> {
     let shard = shard_of("cuts", cuts.file_name()?.to_str()?, LINES)?;
-    TARS.iter().map(|end| cuts.with_file_name(format!("recording{shard}{end}"))).find(|tar| tar.exists())
+    TARS.iter().map(|end| cuts.with_file_name(format!("recording{shard}{end}"))).find(|tar| exists(tar))
 }
 
 pub(super) fn detects(path: &Path, first_object: Option<&Object>) -> bool {

@@ -1,15 +1,17 @@
 //! One file or folder of a corpus, before it is opened.
 
 use std::collections::HashSet;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::opened::{Opening, Table};
+use super::opened::{Opening, Origin, Table};
 use super::reading::Reading;
 use super::seamless::{self, SeamlessColumns};
 use super::{formats, listed, manifest};
-use crate::error::{IoContext, Result};
+use crate::error::Result;
+use crate::io::locate;
+use crate::progress::Progress;
 
 #[derive(Clone)]
 pub(crate) struct Shard {
@@ -55,8 +57,16 @@ impl Shard {
 
     /// Makes its copy or its listing first, if it needs one and has none.
     pub(crate) fn open(&self, opening: &Opening) -> Result<Table> {
+        let mut table = self.open_by_kind(opening)?;
+        // The work of opening may be called off later.
+        let opening = Opening { progress: Progress::default(), ..opening.clone() };
+        table.origin = Some(Arc::new((self.clone(), opening)));
+        Ok(table)
+    }
+
+    fn open_by_kind(&self, opening: &Opening) -> Result<Table> {
         opening.progress.advance(0)?;
-        let path = std::path::absolute(&self.path).at("read", &self.path)?;
+        let path = locate(&self.path)?;
         let Shared { reading, has_warned } = match &self.kind {
             Kind::Seamless(columns) => return seamless::open(&self.name, &path, columns, opening),
             Kind::Any(shared) => &**shared,
@@ -65,5 +75,23 @@ impl Shard {
             Some(format) => listed::open((&self.name, &path), format, reading, opening, has_warned),
             None => manifest::open(&self.name, &path, reading, opening),
         }
+    }
+}
+
+impl Origin for (Shard, Opening) {
+    fn open_again(&self) -> Result<()> {
+        self.0.open_by_kind(&self.1).map(drop)
+    }
+
+    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()> {
+        let (Shard { path, kind: Kind::Any(shared), .. }, opening) = self else { return Ok(()) };
+        let Some(format) = formats::of(path, shared.reading.format.as_deref())? else { return Ok(()) };
+        listed::publish(
+            folder,
+            path,
+            format,
+            &shared.reading,
+            &Opening { progress: progress.clone(), ..opening.clone() },
+        )
     }
 }

@@ -8,11 +8,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::extensions::is_audio;
 use crate::digest::{digest, hex};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::io::atomic::{self, AtomicFile};
-use crate::io::{FileLock, Stamp, list_names};
+use crate::io::{FileLock, Stamp, create_shared_folder, list_names};
 use crate::progress::Progress;
+use crate::scope;
+use crate::secrets::{WebUrl, urls_in};
 
 const BUFFER: usize = 256 << 10;
 const NOTE: &str = ".note";
@@ -30,6 +33,8 @@ pub(super) struct NewFile {
     buffer: Vec<u8>,
     crc: crc32fast::Hasher,
     len: u64,
+    /// If it holds text, the shard that this comes from.
+    text_of: Option<PathBuf>,
     progress: Progress,
 }
 
@@ -57,18 +62,32 @@ impl Shelf {
         if let Some(found) = find()? {
             return Ok(found);
         }
+        create_shared_folder(&self.folder).at("create", &self.folder)?;
         let _lock = FileLock::wait(&self.folder, "", &self.progress)?;
         find()?.map_or_else(make, Ok)
     }
 
     pub(super) fn create(&self, extension: &str) -> Result<NewFile> {
         let file = AtomicFile::create(&self.folder.join(format!("new.{extension}")))?;
-        Ok(NewFile { file, buffer: Vec::new(), crc: crc32fast::Hasher::new(), len: 0, progress: self.progress.clone() })
+        Ok(NewFile {
+            file,
+            buffer: Vec::new(),
+            crc: crc32fast::Hasher::new(),
+            len: 0,
+            text_of: None,
+            progress: self.progress.clone(),
+        })
+    }
+
+    /// The same for lines of `shard`, which may hold no secret.
+    pub(super) fn create_text(&self, extension: &str, shard: &Path) -> Result<NewFile> {
+        Ok(NewFile { text_of: Some(shard.into()), ..self.create(extension)? })
     }
 
     /// Gives `files` their names, removes what they replace and what killed writers left, and then writes the note.
     /// A whole file stays until it is older than `grace`.
     pub(super) fn keep(&self, files: Vec<NewFile>, stamp: &Stamp, note: &[u8], grace: Duration) -> Result<()> {
+        scope::check()?;
         let (names, mut has_changed) = (files.iter().map(NewFile::name).collect::<Vec<_>>(), false);
         for (file, name) in files.into_iter().zip(&names).filter(|(_, name)| !self.holds(name)) {
             has_changed = true;
@@ -98,17 +117,21 @@ impl NewFile {
         for part in bytes.chunks(BUFFER) {
             self.buffer.extend_from_slice(part);
             if self.buffer.len() >= BUFFER {
-                self.flush()?;
+                // A URL is not cut in two, unless its line is very long.
+                let lines = memchr::memrchr(b'\n', &self.buffer).filter(|_| self.text_of.is_some());
+                self.flush(lines.map_or(self.buffer.len(), |end| end + 1))?;
             }
         }
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self, len: usize) -> Result<()> {
         self.progress.advance(0)?;
-        self.crc.update(&self.buffer);
-        self.file.write(&self.buffer)?;
-        self.buffer.clear();
+        let part = &self.buffer[..len];
+        self.text_of.as_ref().map_or(Ok(()), |shard| refuse_signed_audio(part, shard))?;
+        self.crc.update(part);
+        self.file.write(part)?;
+        self.buffer.drain(..len);
         Ok(())
     }
 
@@ -120,9 +143,35 @@ impl NewFile {
     }
 
     fn commit(mut self, path: &Path) -> Result<()> {
-        self.flush()?;
+        self.flush(self.buffer.len())?;
         let new = self.file.path().to_owned();
         self.file.commit_durably()?;
         fs::rename(new, path).at("write", path)
+    }
+}
+
+/// An index is shared and copied, and outlives any signature. A link to a web page, in some other column, is let through.
+fn refuse_signed_audio(text: &[u8], shard: &Path) -> Result<()> {
+    if memchr::memmem::find(text, b"://").is_none() {
+        return Ok(());
+    }
+    let text = String::from_utf8_lossy(text);
+    let holds_audio = |url: &WebUrl| {
+        let name = url.place.split(',').next().unwrap_or_default();
+        name.rsplit_once('.').is_some_and(|(_, end)| is_audio(end) || ["tar", "zip"].contains(&end))
+    };
+    match urls_in(&text)
+        .filter_map(|place| WebUrl::parse(&text[place]))
+        .find(|url| url.has_secret() && holds_audio(url))
+    {
+        Some(url) => Err(Error::file(
+            shard,
+            format!(
+                "its audio, such as {}{}, has a signed URL or a password, which would be copied into the index; put that \
+             in `root` and keep the paths relative, or list the URLs in a local file of plain TSV or JSON lines",
+                url.scheme, url.place
+            ),
+        )),
+        None => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! Copies of a manifest that can be read by offset, a line a row, with the original's line numbers.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::BufReader;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::plain_text::PlainText;
 use super::quoted;
 use super::shelf::{NewFile, Shelf};
-use crate::error::{Error, IoContext, Result};
-use crate::io::Stamp;
+use crate::error::{Error, Result};
+use crate::io::{OpenFile, Stamp, Stream, each_block, is_url};
 use crate::progress::Progress;
 
 /// A manifest in one state, and the folder that its copies go to.
@@ -25,11 +25,19 @@ impl<'a> Original<'a> {
         Ok(Self { path, stamp: Stamp::of(path)?, folder, progress })
     }
 
-    /// The manifest itself, or a copy if it is gzip or UTF-16, or ends its first line with CR alone.
+    /// The manifest itself, or a copy if it is at a URL, is gzip or UTF-16, or ends its first line with CR alone.
     pub(super) fn plain_text(&self) -> Result<PathBuf> {
         let mut text = PlainText::open(self.path)?;
-        if text.is_plain {
-            return Ok(self.path.into());
+        match (text.is_plain, is_url(self.path)) {
+            (true, false) => return Ok(self.path.into()),
+            // Byte for byte, so that it has the index that the file would have.
+            (true, true) => {
+                let open = || OpenFile::open(self.path).map_err(|fault| fault.in_file(self.path));
+                return self.copy("plain", &mut |out| {
+                    each_block(open()?, self.path, self.progress, &mut |block| out.write(block))
+                });
+            }
+            (false, _) => {}
         }
         self.copy("plain", &mut |out| {
             while let Some(block) = text.next_block()? {
@@ -42,7 +50,10 @@ impl<'a> Original<'a> {
     /// A copy of the rows of `text` from `header_line` on, without their quoting.
     pub(super) fn unquoted(&self, text: &Path, separator: u8, header_line: u64) -> Result<PathBuf> {
         self.copy(&format!("cells{separator}at{header_line}"), &mut |out| {
-            let mut text = BufReader::new(File::open(text).at("read", text)?);
+            let mut text = BufReader::with_capacity(
+                64 << 10,
+                Stream::new(OpenFile::open(text).map_err(|fault| fault.in_file(text))?, 0),
+            );
             quoted::rewrite(&mut text, separator, header_line, self.path, &mut |bytes| out.write(bytes))
         })
     }
@@ -55,7 +66,7 @@ impl<'a> Original<'a> {
             Ok(name.map(|name| shelf.folder.join(name)).or_else(|| self.copy_of_first_release(&shelf, &note)))
         };
         shelf.find_or_make(find, || {
-            let mut file = shelf.create("tsv")?;
+            let mut file = shelf.create_text("tsv", self.path)?;
             write(&mut file)?;
             if Stamp::of(self.path)? != self.stamp {
                 return Err(Error::file(self.path, "it changed while it was being read"));

@@ -22,7 +22,8 @@ const MOST_FIELDS: usize = 1024;
 
 pub(super) fn detects(path: &Path, _: Option<&Object>) -> bool {
     let name = file_name(path).to_string().to_ascii_lowercase();
-    path.is_file() && ([".tar", ".tar.gz", ".tgz"].iter().any(|end| name.ends_with(end)) || archive::is_tar(path))
+    crate::io::is_file(path)
+        && ([".tar", ".tar.gz", ".tgz"].iter().any(|end| name.ends_with(end)) || archive::is_tar(path))
 }
 
 pub(super) fn list(listing: &mut Listing) -> Result<()> {

@@ -33,7 +33,7 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// `len` bytes of unspecified content, for a caller that overwrites them all.
     pub(crate) fn for_overwrite(len: usize) -> Result<Self> {
-        let refused = || Error::invalid(format!("cannot allocate {len} bytes"));
+        let refused = || Error::no_memory(len);
         let mut count = len.div_ceil(WORD);
         if (SMALLEST_KEPT..=MOST_KEPT).contains(&len) {
             // Four sizes to a doubling, so that batches of about one size share their buffers.

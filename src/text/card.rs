@@ -7,13 +7,14 @@ use serde::Deserialize;
 use super::hub::HubFile;
 use super::{TextLayout, TextTokenizer, UnitLayout, UnitTokenizer, published};
 use crate::error::{Error, Result};
+use crate::io;
 use crate::io::text::{read_yaml, suggest};
 use crate::progress::Progress;
 
 const LONGEST_CHAIN: usize = 32;
 
 #[derive(Deserialize)]
-#[serde(try_from = "String")]
+#[serde(from = "String")]
 pub(super) enum TokenizerFile {
     Local(PathBuf),
     Hub(HubFile),
@@ -25,16 +26,12 @@ impl TokenizerFile {
     }
 }
 
-impl TryFrom<String> for TokenizerFile {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
+impl From<String> for TokenizerFile {
+    fn from(text: String) -> Self {
         match text.split_once("://") {
-            None => Ok(Self::Local(text.into())),
-            Some(("file", path)) => Ok(Self::Local(path.into())),
-            Some(_) => HubFile::from_url(&text)
-                .map(Self::Hub)
-                .ok_or_else(|| format!("{text:?} is neither a path nor a file on the Hugging Face hub")),
+            None => Self::Local(text.into()),
+            Some(("file", path)) => Self::Local(path.into()),
+            Some(_) => HubFile::from_url(&text).map_or_else(|| Self::Local(text.into()), Self::Hub),
         }
     }
 }
@@ -63,7 +60,7 @@ impl Card {
         for _ in 0..LONGEST_CHAIN {
             let Some(name) = card.base.take() else { return Ok(Self { model: model.into(), ..card }) };
             let beside =
-                folder.as_ref().map(|folder| folder.join(format!("{name}.yaml"))).filter(|path| path.is_file());
+                folder.as_ref().map(|folder| folder.join(format!("{name}.yaml"))).filter(|path| io::is_file(path));
             let base;
             (base, folder) = match beside {
                 Some(path) => Self::read(&path)?,
@@ -83,10 +80,10 @@ impl Card {
 
     /// A card, and its folder if it is a file.
     fn find(name: &str, folder: &Path) -> Result<(Self, Option<PathBuf>)> {
-        let path = folder.join(name);
+        let path = io::join(folder, name);
         match published::card(name) {
             Some(card) => Ok((card, None)),
-            None if path.exists() => Self::read(&path),
+            None if io::exists(&path) => Self::read(&path),
             None => {
                 let nearest = suggest(name.rsplit('/').next().unwrap_or(name), published::NAMES);
                 Err(Error::file(&path, format!("this is neither a card file nor a published model{nearest}")))
@@ -97,7 +94,7 @@ impl Card {
     fn read(path: &Path) -> Result<(Self, Option<PathBuf>)> {
         let (mut card, folder) = (read_yaml::<Self>(path)?, path.parent().unwrap_or(Path::new("")));
         if let Some(TokenizerFile::Local(file)) = &mut card.tokenizer {
-            *file = folder.join(&file);
+            *file = io::join(folder, &file);
         }
         Ok((card, Some(folder.into())))
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::io::keys::with_variables;
 use crate::io::{FileLock, user_cache_folder};
 use crate::progress::Progress;
 
@@ -23,7 +24,9 @@ fn is_set(name: &str) -> bool {
 }
 
 fn path_in(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(variable(name)?);
+    // As in Python, a variable that is not set stays as it is written.
+    let text = variable(name)?;
+    let path = PathBuf::from(with_variables(&text).unwrap_or(text));
     Some(path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest)))
 }
 
@@ -85,22 +88,14 @@ fn download(_: &str, _: &Path, _: &Progress) -> Result<()> {
 fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     use std::time::Duration;
 
-    use ureq::tls::{RootCerts, TlsConfig};
-
     const LARGEST: u64 = 1 << 30;
     const PAUSE_SECONDS: [u64; 5] = [1, 2, 4, 8, 8];
 
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider takes minutes to build")]
-    let provider = rustls::crypto::ring::default_provider().into();
-    // Clusters sit behind proxies whose certificates only the system knows.
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(provider);
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
+    let config = ureq::Agent::config_builder()
         .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
         .timeout_connect(Some(Duration::from_secs(15)))
-        .timeout_global(Some(Duration::from_secs(300)))
-        .build()
-        .new_agent();
+        .timeout_global(Some(Duration::from_secs(300)));
+    let agent = crate::io::agent::new_agent(config, &["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])?;
     let saved = || std::fs::read_to_string(path_in("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?).ok();
     let token = variable("HF_TOKEN").or_else(saved).filter(|_| !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
     let attempt = || {

@@ -5,7 +5,7 @@ use std::path::Path;
 use sentencepiece_rust::{ModelType, PieceType, SentencePieceProcessor};
 
 use crate::digest::digest;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::workers::catch;
 
 pub(crate) struct Pieces {
@@ -22,7 +22,7 @@ pub(crate) struct Pieces {
 
 impl Pieces {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).at("read", path)?;
+        let bytes = crate::io::read(path)?;
         let model = catch(|| SentencePieceProcessor::from_bytes(&bytes).map_err(Error::invalid))
             .map_err(|cause| Error::file(path, format!("this is no SentencePiece model that can be used: {cause}")))?;
         let (len, own) = (model.piece_size(), model.vocab());

@@ -208,7 +208,7 @@ fn other_commands_are_refused_by_name_and_never_run() {
         ("flac -c -d 'a.wav |", "open quote"),
         ("sph2pipe -u a.wav |", "option -u"),
         ("sph2pipe -t 2:1 a.wav |", "option -t 2:1"),
-        ("s3://bucket/a.wav", "URL"),
+        ("gs://bucket/a.wav", "URL"),
     ] {
         corpus.write("data/wav.scp", format!("a a.wav\nb {recording}\n"));
         assert_refused(&corpus, "data", &["wav.scp:2", part]);
@@ -313,7 +313,7 @@ fn a_cut_is_honoured_or_refused_or_bad() {
         (json!({"type": "PaddingCut"}), "PaddingCut"),
         (json!({"transforms": [{"name": "Tempo", "kwargs": {"factor": 1.1}}]}), "Tempo"),
         (json!({"transforms": [resample(16_000, 8_000), resample(8_000, 16_000)]}), "to 8000 Hz"),
-        (json!({"sources": [source("url", 0, "s3://bucket/a.wav")]}), "URL"),
+        (json!({"sources": [source("url", 0, "gs://bucket/a.wav")]}), "URL"),
         (json!({"sources": [source("command", 0, "sox a.wav -t wav -")]}), "`sox`"),
         (json!({"sources": sources, "channel": [0, 1], "type": "MultiCut"}), "several files"),
         (json!({"recording": null, "features": {}}), "features but no recording"),

@@ -181,13 +181,13 @@ fn one_rank_of_1024_opens_no_other_ranks_audio() {
 #[test]
 fn an_index_build_that_advances_outlasts_the_deadline() {
     let corpus = Corpus::of(&[40]);
-    // Each of these opens when the thread below lets it: for 9 s in all.
-    let slow: Vec<_> = (0..30).map(|row| corpus.path(&format!("a{row}.wav"))).collect();
+    // Each of these opens when the thread below lets it: for 6 s in all.
+    let slow: Vec<_> = (0..40).step_by(19).map(|row| corpus.path(&format!("a{row}.wav"))).collect();
     slow.iter().for_each(|path| fs::remove_file(path).unwrap());
     assert!(std::process::Command::new("mkfifo").args(&slow).status().unwrap().success());
     std::thread::spawn(move || {
         for path in slow {
-            std::thread::sleep(Duration::from_millis(300));
+            std::thread::sleep(Duration::from_secs(2));
             fs::write(&path, "").and_then(|()| fs::remove_file(&path)).unwrap();
         }
     });
@@ -196,7 +196,7 @@ fn an_index_build_that_advances_outlasts_the_deadline() {
         group.set_deadline(Some(Duration::from_secs(5)));
         Ok(SpeechLoader::new(&recipe, group, DType::F32)?.row_counts().kept)
     });
-    assert_eq!(kept.unwrap(), [10; 3]);
+    assert_eq!(kept.unwrap(), [37; 3]);
 }
 
 #[test]

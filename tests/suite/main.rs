@@ -26,6 +26,8 @@ mod limits;
 mod loader;
 mod manifests;
 mod memory;
+mod outages;
+mod portable;
 mod ranks;
 mod ranks_mpi;
 mod recipes;

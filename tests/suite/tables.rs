@@ -199,7 +199,7 @@ fn what_is_in_doubt_is_an_error_with_its_line() {
         ("wav,text\na.wav,x\nb.wav,x,y\n", &[".list:3", "3 fields"]),
         ("wav,text\na.wav,x\ntext,wav\nx,b.wav\n", &[".list:3", "second header"]),
         ("wav,text,duration\na.wav,x,-1\n", &[".list:2", "duration", "\"-1\""]),
-        ("wav,text\ns3://bucket/a.wav,x\n", &[".list:2", "URL"]),
+        ("wav,text\ngs://bucket/a.wav,x\n", &[".list:2", "URL"]),
         ("{\"wav\": \"a.wav\", \"text\": \"x\"}\n{\"wav\": \n", &[".list:2", "at byte"]),
         ("{\"wav\": \"a.wav\", \"text\": \"x\"}\n{\"text\": \"x\"}\n", &[".list:2", "no audio"]),
         ("[\n  {\"wav\": \"a.wav\"}\n]\n", &["one JSON value"]),
@@ -253,7 +253,7 @@ fn a_pattern_names_shards_in_order() {
     assert_fails(read("*.csv"), &["*.csv", "nothing matches"]);
     assert_fails(read("s{08,08}.tsv"), &["s08.tsv", "named twice"]);
     assert_fails(read("s{0..99999999999}.tsv"), &["over 1000000 paths"]);
-    assert_fails(load(&corpus, "", json!({"path": "s3://bucket/{0..1}.tar"}), &[]), &["s3://bucket", "not read yet"]);
+    assert_fails(load(&corpus, "", json!({"path": "gs://bucket/{0..1}.tar"}), &[]), &["gs://bucket", "only URLs"]);
 
     let data = "{path: '../set[1]/s10.tsv::../set[1]/s0?.tsv', root: ..}";
     corpus.write("r/recipe.yaml", format!("train_data: {{data: {data}, batch_size: 1, index_dir: index}}"));

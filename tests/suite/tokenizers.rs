@@ -78,6 +78,8 @@ fn a_published_models_tokenizer_is_downloaded_once() {
     corpus
         .write(&format!("{theirs}/snapshots/c0ffee/tokenizer.model"), std::fs::read(corpus.path("spm.model")).unwrap());
     inspect(&offline).succeeded();
+    inspect(&[("HF_HUB_OFFLINE", "1"), ("HF_HOME", "${START}thon"), ("START", "py")]).succeeded();
+    inspect(&[("REQUESTS_CA_BUNDLE", "spm.model")]).failed(&["spm.model", "no certificate"]);
 
     inspect(&[]).failed(&["403", "model_dir"]);
     inspect(&[]).failed(&["no SentencePiece model"]);

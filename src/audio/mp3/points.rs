@@ -1,7 +1,6 @@
 //! Seek points of MP3 streams. Exact ones take a pass over the whole stream, so the process keeps those it used last.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
@@ -9,6 +8,7 @@ use lru::LruCache;
 use super::frames::{Frames, Kind};
 use crate::audio::span::Span;
 use crate::io::{Parsed, Stamp};
+use crate::per_process::PerProcess;
 use crate::workers::lock;
 
 /// From one point to the next. An hour at 44.1 kHz then has 4 KiB of points.
@@ -35,7 +35,7 @@ impl SeekPoints {
         if span.len < SHORTEST_KEPT {
             return Self::scan(span, kind, most_frames);
         }
-        let (key, stamp) = ((path.to_owned(), span.start, span.len), span.file.stamp()?);
+        let (key, stamp) = ((path.to_owned(), span.start, span.len), span.file.stamp());
         if let Some(points) = lock(kept()).get(&key, stamp) {
             return Ok(points);
         }
@@ -95,21 +95,9 @@ impl Kept {
     }
 }
 
-/// This process's own. A forked child may inherit its parent's locked, so it leaves that alone and starts another.
 fn kept() -> &'static Mutex<Kept> {
-    static KEPT: AtomicPtr<(u32, Mutex<Kept>)> = AtomicPtr::new(std::ptr::null_mut());
-    loop {
-        let known = KEPT.load(Ordering::Acquire);
-        // SAFETY: it is null, or points to a box that was leaked below, and is never freed or borrowed mutably.
-        match unsafe { known.as_ref() } {
-            Some((process, kept)) if *process == std::process::id() => return kept,
-            _ => {
-                let fresh = Box::into_raw(Box::new((std::process::id(), Mutex::new(Kept::new()))));
-                // A thread that loses the race leaks an empty one.
-                let _ = KEPT.compare_exchange(known, fresh, Ordering::AcqRel, Ordering::Acquire);
-            }
-        }
-    }
+    static KEPT: PerProcess<Mutex<Kept>> = PerProcess::new();
+    KEPT.get(|_| Mutex::new(Kept::new()))
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ impl AnyRatio {
         let skipped = (wanted.start - self.first_block(wanted.start) * self.0.fft_size_out() as u64) as usize;
         let end = skipped + (wanted.end - wanted.start) as usize;
         let room = self.0.process_all_needed_output_len(samples.len()).max(end);
+        crate::audio::extent::reserve(out, room)?;
         out.resize(room, 0.0);
         let input = InterleavedSlice::new(samples, 1, samples.len()).map_err(refused)?;
         let mut output = InterleavedSlice::new_mut(out, 1, room).map_err(refused)?;

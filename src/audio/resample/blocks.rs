@@ -103,7 +103,6 @@ impl Blocks {
     pub(super) fn convert(&mut self, samples: &[f32], wanted: Range<u64>, out: &mut Vec<f32>) {
         let (pairs, offset) = (self.pairs_of(&wanted), self.source_of(wanted.clone()).start as i64);
         let Self { instructions, source, result, wrapped, moves } = self;
-        out.reserve((wanted.end - wanted.start) as usize);
         for pair in pairs.step_by(LANES) {
             let start = |side: &Side| 2 * pair as i64 * side.hop as i64 - side.lead as i64;
             instructions.run(Load { start: start(source) - offset, side: source, samples });

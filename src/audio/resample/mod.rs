@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use self::any_ratio::AnyRatio;
 use self::blocks::Blocks;
+use super::extent::reserve;
 use crate::io::{Fault, Parsed};
 
 /// The filter's length is the least multiple of the ratio's numerator that is this many of the source's samples.
@@ -42,7 +43,7 @@ fn lowest_terms(from: u32, to: u32) -> [usize; 2] {
 }
 
 fn between(by_rates: &mut HashMap<(u32, u32), Resampler>, from: u32, to: u32) -> Parsed<&mut Resampler> {
-    if by_rates.len() > MOST_KEPT {
+    if by_rates.len() > MOST_KEPT && !by_rates.contains_key(&(from, to)) {
         by_rates.clear();
     }
     Ok(match by_rates.entry((from, to)) {
@@ -76,6 +77,7 @@ impl Resamplers {
                 return Err(refused("a sample is not finite or far past full scale"));
             }
             self.spare.clear();
+            reserve(&mut self.spare, len)?;
             match between(&mut self.by_rates, from, to)? {
                 Resampler::Blocks(blocks) => blocks.convert(samples, wanted, &mut self.spare),
                 Resampler::AnyRatio(any) => any.convert(samples, wanted, &mut self.spare)?,

@@ -71,6 +71,12 @@ impl<S: Source> Archive<S> {
 }
 
 impl Entry {
+    /// The bytes that reading all of these takes.
+    pub(crate) fn span(entries: &[Self]) -> std::ops::Range<u64> {
+        let start = entries.iter().map(|entry| entry.offset - entry.offset % 64).min().unwrap_or(0);
+        start..entries.iter().map(Self::end).max().unwrap_or(0)
+    }
+
     /// About where it ends; only its own header knows how much padding it has.
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.packed_len).saturating_add((LOCAL_HEADER_LEN + self.name.len() + 96) as u64)

@@ -10,6 +10,7 @@ use crate::audio::Downmix;
 use crate::error::{Error, Result, warn};
 use crate::io::text::suggest;
 use crate::loader::filter::Limits;
+use crate::loader::folders::Folders;
 use crate::loader::job::{Blueprint, Common, Job, Source, fitting, noise_cache, open_tables};
 use crate::output::{Context, Maker, Noise, Offset, Output, Transforms, WantedCells};
 use crate::progress::Progress;
@@ -117,7 +118,7 @@ impl Blueprint for Settings {
     fn job(&self, rank: usize, threads: usize, progress: &Progress) -> Result<Job> {
         let mut settings = self.clone();
         settings.validate().and_then(|()| settings.resolve_paths(Path::new("")))?;
-        let (index_dir, cache_dir) = Common::folders(self.index_dir.as_deref(), self.cache_dir.as_deref())?;
+        let folders = Folders::new(self.index_dir.as_deref(), self.cache_dir.as_deref())?;
         let mut cells = WantedCells::default();
         let mut outputs = settings.makers(&mut cells)?;
         let transforms = self.transforms(&outputs)?;
@@ -135,7 +136,13 @@ impl Blueprint for Settings {
         }
         Shard::name_apart(&mut shards);
         let (sample_rate, progress) = (self.sample_rate, progress.clone());
-        let opening = Opening { index_dir: index_dir.clone(), cells: cells.0, sample_rate, progress };
+        let opening = Opening {
+            index_dir: folders.index.clone(),
+            portable_index: folders.portable_index.clone(),
+            cells: cells.0,
+            sample_rate,
+            progress,
+        };
         let tables = open_tables(&shards, &opening, rank, threads)?;
         if self.outputs.is_empty() {
             let has_text = |source: &&Source| tables[source.tables.clone()].iter().any(|table| table.has_cell(0));
@@ -169,8 +176,7 @@ impl Blueprint for Settings {
                 batch_ranks: self.batch_ranks,
                 micro_batches: self.micro_batches,
                 prefetch_batches: self.prefetch_batches,
-                index_dir,
-                cache_dir,
+                folders,
             },
             item_settings: [format!("{clip_settings}channels {channels}\n")]
                 .into_iter()

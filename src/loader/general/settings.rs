@@ -15,6 +15,12 @@ use crate::loader::policy::{OnBadRow, Policy, check_counts};
 use crate::output::{Augment, Crops, Offset, Output};
 use crate::table::{Corpus, one_or_several};
 
+const DATALOADERS_KEYS: [(&str, &str); 3] = [
+    ("drop_last", "every rank gets the same number of batches, and `is_filler` marks one that should not count"),
+    ("num_workers", "it works on threads, and `num_threads` says how many"),
+    ("pin_memory", "`device` pins each batch and copies it"),
+];
+
 /// What a [`Loader`](crate::Loader) loads, and how. The fields are the keys of a recipe's section, which
 /// `docs/loader.md` describes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -185,6 +191,11 @@ impl Settings {
         for (key, value) in &given {
             if known["augment"].get(key).is_some() {
                 return Err(Error::invalid(format!("{key} belongs in `augment`, as in augment={{\"{key}\": ...}}")));
+            }
+            if let Some((_, advice)) = DATALOADERS_KEYS.iter().find(|(name, _)| name == key) {
+                return Err(Error::invalid(format!(
+                    "{key} is a DataLoader's key, and a Loader has none such; {advice}"
+                )));
             }
             if known.get(key).is_none() {
                 let names = known.as_object().into_iter().flat_map(Map::keys).map(String::as_str);

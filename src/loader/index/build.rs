@@ -5,21 +5,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::file::{IndexFile, IndexWriter};
 use super::indexer::Indexer;
 use crate::comm::{Group, Status};
 use crate::error::{Error, Result};
 use crate::format::Cursor;
-use crate::io::Parsed;
+use crate::io::{Parsed, Storage, map_reads};
 use crate::loader::record::Record;
 use crate::loader::rows::Scratch;
 use crate::progress::Progress;
+use crate::scope;
 use crate::workers::{Workers, try_map};
 
 /// Chunks in a round, which bounds the records in memory.
 const LEAST_ROUND: usize = 1024;
 const ROUND_PER_RANK: usize = 16;
+const SLOW_ROW: Duration = Duration::from_micros(500);
 
 /// A table's place in the list, and a chunk's number.
 type Task = (usize, u64);
@@ -34,26 +37,43 @@ struct ChunkSummary {
 }
 
 /// A summary and then the records, whose lines count from the chunk's start. `known` may hold the clips' lengths.
+/// So many `threads` may be doing this at once.
 fn measure_chunk(
     indexer: &Indexer,
     (place, number): Task,
     known: &[Record],
-    scratch: &mut Scratch,
+    (scratch, threads): (&mut Scratch, usize),
     progress: &Progress,
 ) -> Result<Vec<u8>> {
     let table = &indexer.job.tables[place];
-    let (chunk, mut records, mut lines) = (table.read_chunk(number)?, Vec::new(), 0);
+    let chunk = table.read_chunk(number)?;
+    let (mut rows, mut lines) = (Vec::new(), 0);
     for (offset, text) in chunk.lines() {
         lines += 1;
-        if table.is_row(offset, text) {
-            let earlier = known.binary_search_by_key(&offset, |record| record.offset).ok();
-            let samples = earlier.and_then(|place| known[place].measured_samples());
-            let outcome = indexer.job.measure(table, text, samples, scratch).map_err(|(defect, _)| defect);
-            if outcome.is_err() {
-                table.refuse_other_header(number, lines, text)?;
-            }
-            records.push(Record::new(offset, lines, text, outcome));
-            progress.advance(0)?;
+        rows.extend(table.is_row(offset, text).then_some((offset, lines, text)));
+    }
+    let measure = |&(offset, line, text): &(u64, u32, &[u8]), scratch: &mut Scratch| {
+        let earlier = known.binary_search_by_key(&offset, |record| record.offset).ok();
+        let samples = earlier.and_then(|place| known[place].measured_samples());
+        let outcome = match indexer.job.measure(table, text, samples, scratch) {
+            Err((_, cause)) if cause.is_for_lack_of_memory() => return Err(cause),
+            outcome => outcome.map_err(|(defect, _)| defect),
+        };
+        if outcome.is_err() {
+            scope::check()?;
+            table.refuse_other_header(number, line, text)?;
+        }
+        progress.advance(0).map(|()| Record::new(offset, line, text, outcome))
+    };
+    let (storage, mut records) = (Storage::current(), Vec::with_capacity(rows.len()));
+    for (done, row) in rows.iter().enumerate() {
+        let began = Instant::now();
+        records.push(measure(row, scratch)?);
+        // Rows that open their clips on slow storage do so together.
+        if storage.as_ref().is_some_and(|storage| storage.is_slow()) && began.elapsed() > SLOW_ROW {
+            let rest = &rows[done + 1..];
+            records.extend(map_reads((1, threads), rest.len(), |row| measure(&rest[row], &mut Scratch::default()))?);
+            break;
         }
     }
     let own = chunk.own_bytes();
@@ -105,7 +125,7 @@ fn append(indexer: &Indexer, round: &[Task], parts: &[Vec<u8>], growing: &mut Op
 /// Builds the indexes of the tables at the places `stale`. Every rank has the same list, and the same sizes.
 pub(super) fn build(indexer: &Arc<Indexer>, stale: &[usize], group: &Group, threads: usize) -> Result<()> {
     const TASK: &str = "indexing";
-    let folder = &indexer.job.common.index_dir;
+    let folder = &indexer.job.common.folders.index;
     let writes = group.folder_owner(folder)? == group.rank();
     let (shared, wanted) = (Arc::clone(indexer), stale.to_vec());
     let known = Arc::new(group.supervise(Status::new(TASK, 0), move |progress| {
@@ -127,7 +147,7 @@ pub(super) fn build(indexer: &Arc<Indexer>, stale: &[usize], group: &Group, thre
                         &indexer,
                         task,
                         known.get(&task.0).map_or(&[], IndexFile::records),
-                        scratch,
+                        (scratch, 4 * threads),
                         &progress,
                     )
                 }

@@ -2,16 +2,15 @@
 //!
 //! An index holds nothing that cannot be rebuilt, so one that is damaged, or of another version, just is.
 
-use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use memmap2::Mmap;
 use sha2::Digest;
 
+use crate::digest::{digest, hex};
 use crate::error::{Error, IoContext, Result};
 use crate::io::atomic::AtomicFile;
-use crate::io::{OpenFile, Source, Stamp};
+use crate::io::{OpenFile, Source, Stamp, snapshot};
 use crate::loader::record::Record;
 use crate::progress::Progress;
 use crate::table::Table;
@@ -40,20 +39,47 @@ pub(in crate::loader) struct IndexFile {
     footer: Footer,
 }
 
+fn is_sound(bytes: &[u8]) -> bool {
+    let Some(len) = bytes.len().checked_sub(size_of::<Footer>()) else { return false };
+    let (records, footer): (_, Footer) = (&bytes[..len], bytemuck::pod_read_unaligned(&bytes[len..]));
+    (footer.magic, footer.version) == (MAGIC, VERSION)
+        && bytemuck::try_cast_slice::<_, Record>(records).is_ok()
+        && crc32fast::hash(&bytes[..bytes.len() - size_of::<u32>()]) == footer.crc
+}
+
+pub(super) fn checksum_of(table: &Table, progress: &Progress) -> Result<u32> {
+    let mut crc = crc32fast::Hasher::new();
+    for number in 0..table.chunks() {
+        crc.update(table.read_chunk(number)?.own_bytes());
+        progress.advance(0)?;
+    }
+    Ok(crc.finalize())
+}
+
 impl IndexFile {
     /// `None` unless there is a sound index at `path`.
     pub(in crate::loader) fn open(path: &Path) -> Option<Self> {
-        let map = match OpenFile::open(path).ok()? {
-            file if file.len() < LEAST_MAPPED => file.read_all().ok()?,
-            // SAFETY: an index is replaced by a rename, and never written in place.
-            _ => Bytes::from_owner(unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?),
+        let file = OpenFile::open(path).ok()?;
+        let map = match file.len() {
+            ..LEAST_MAPPED => file.read_all().ok().filter(|bytes| is_sound(bytes))?,
+            len => {
+                let footer = file.read(len - size_of::<Footer>() as u64, size_of::<Footer>() as u64).ok()?;
+                snapshot(file, &hex(&digest([footer])), &is_sound)?
+            }
         };
-        let (records, footer) = map.split_at(map.len().checked_sub(size_of::<Footer>())?);
-        let footer: Footer = bytemuck::pod_read_unaligned(footer);
-        let sound = (footer.magic, footer.version) == (MAGIC, VERSION)
-            && bytemuck::try_cast_slice::<_, Record>(records).is_ok()
-            && crc32fast::hash(&map[..map.len() - size_of::<u32>()]) == footer.crc;
-        sound.then_some(Self { map, footer })
+        Some(Self { footer: bytemuck::pod_read_unaligned(&map[map.len() - size_of::<Footer>()..]), map })
+    }
+
+    /// The length and checksum of the text that it indexes.
+    pub(super) fn text(&self) -> (u64, u32) {
+        (self.footer.stamp.len, self.footer.manifest_crc)
+    }
+
+    /// An empty file beside the index at `path`, which says that it holds for a `table` that has only been touched.
+    pub(super) fn witness(&self, path: &Path, table: &Table) -> PathBuf {
+        path.with_extension(
+            hex(&digest([bytemuck::bytes_of(&self.footer), bytemuck::bytes_of(&table.stamp)])) + ".same",
+        )
     }
 
     pub(in crate::loader) fn records(&self) -> &[Record] {
@@ -73,12 +99,7 @@ impl IndexFile {
         if self.has_stamp_of(table) || self.footer.stamp.len != table.stamp.len {
             return Ok(self.has_stamp_of(table));
         }
-        let mut crc = crc32fast::Hasher::new();
-        for number in 0..table.chunks() {
-            crc.update(table.read_chunk(number)?.own_bytes());
-            progress.advance(0)?;
-        }
-        Ok(crc.finalize() == self.footer.manifest_crc)
+        Ok(checksum_of(table, progress)? == self.footer.manifest_crc)
     }
 
     pub(super) fn copy_to(&self, path: &Path, table: &Table, stamp: Stamp) -> Result<()> {
@@ -98,7 +119,7 @@ pub(super) struct IndexWriter {
 
 impl IndexWriter {
     pub(super) fn create(path: &Path, table: &Table) -> Result<Self> {
-        let digest = sha2::Sha256::new_with_prefix(crate::digest::digest([&table.header]));
+        let digest = sha2::Sha256::new_with_prefix(digest([&table.header]));
         Ok(Self { file: AtomicFile::create(path)?, stamp: table.stamp, crc: crc32fast::Hasher::new(), digest })
     }
 

@@ -9,13 +9,12 @@ use bytes::Bytes;
 use super::file::{self, IndexFile};
 use crate::digest::{digest, hex};
 use crate::error::{Error, Result};
-use crate::io::{Fault, Source, atomic};
+use crate::io::{Fault, Source, Use, atomic, exists, map_reads};
 use crate::loader::job::Job;
 use crate::loader::record::{Defect, Record};
 use crate::loader::rows::Scratch;
 use crate::progress::Progress;
 use crate::table::Table;
-use crate::workers::try_map;
 
 pub(in crate::loader) struct Indexer {
     pub(in crate::loader) job: Arc<Job>,
@@ -28,7 +27,7 @@ fn path_for(job: &Job, table: &Table, settings: &str, extension: &str) -> PathBu
     let [path, root] = [&table.path, &table.root].map(|path| path.as_os_str().as_bytes());
     let settings = format!("{} {settings}{}", file::VERSION, table.identity);
     let stem: String = table.path.file_stem().unwrap_or_default().to_string_lossy().chars().take(32).collect();
-    job.common.index_dir.join(format!("{stem}-{}.{extension}", hex(&digest([path, root, settings.as_bytes()]))))
+    job.common.folders.index.join(format!("{stem}-{}.{extension}", hex(&digest([path, root, settings.as_bytes()]))))
 }
 
 impl Indexer {
@@ -40,7 +39,13 @@ impl Indexer {
     /// A row's line, which has to be the one that was indexed.
     pub(in crate::loader) fn read_line(&self, table: usize, record: &Record, scratch: &mut Scratch) -> Result<Bytes> {
         let table = &self.job.tables[table];
-        match scratch.tables.open(&table.text_path).and_then(|file| file.read(record.offset, record.len())) {
+        let mut read =
+            || scratch.tables.with(&table.text_path, Use::Line, |file| file.read(record.offset, record.len()));
+        let line = match read() {
+            Err(Fault::Io(_)) => table.restore(&table.text_path).map(|()| read())?,
+            line => line,
+        };
+        match line {
             Ok(line) if crc32fast::hash(&line) == record.crc => Ok(line),
             Err(fault @ Fault::Io(_)) => Err(fault.in_file(&table.text_path)),
             _ => Err(Error::line(&table.path, record.line.into(), "the manifest has changed since it was indexed")),
@@ -85,9 +90,34 @@ impl Indexer {
     /// before, since a user deletes one to have the audio measured again.
     pub(super) fn known_lengths(&self, table: usize, progress: &Progress) -> Result<Option<IndexFile>> {
         let (names, own) = self.noted_names(table);
-        let path = names.last().filter(|_| !names.contains(&own)).map(|name| self.job.common.index_dir.join(name));
-        let Some(index) = path.as_deref().and_then(IndexFile::open) else { return Ok(None) };
-        Ok(index.describes(&self.job.tables[table], progress)?.then_some(index))
+        let path = names.last().filter(|_| !names.contains(&own)).map(|name| self.job.common.folders.index.join(name));
+        match path.as_deref().and_then(IndexFile::open) {
+            Some(index) if index.describes(&self.job.tables[table], progress)? => Ok(Some(index)),
+            _ => self.find_portable(table, &format!("lengths {}", self.job.clip_settings), progress),
+        }
+    }
+
+    /// The name holds no path, only what the index is of.
+    fn portable_path(&self, folder: &Path, table: usize, settings: &str, (len, crc): (u64, u32)) -> PathBuf {
+        let key = format!("{} {len} {crc} {settings}{}", file::VERSION, self.job.tables[table].identity);
+        folder.join(hex(&digest([key])) + ".index")
+    }
+
+    fn find_portable(&self, place: usize, settings: &str, progress: &Progress) -> Result<Option<IndexFile>> {
+        let (Some(folder), table) = (&self.job.common.folders.portable_index, &self.job.tables[place]) else {
+            return Ok(None);
+        };
+        let text = (table.stamp.len, file::checksum_of(table, progress)?);
+        Ok(IndexFile::open(&self.portable_path(folder, place, settings, text)).filter(|index| index.text() == text))
+    }
+
+    /// Copies a table's index into a portable one. Under a second name, it gives other tokenizers the clips' lengths.
+    pub(in crate::loader) fn publish(&self, place: usize, index: &IndexFile, folder: &Path) -> Result<()> {
+        let (Job { row_settings, clip_settings, .. }, table) = (&*self.job, &self.job.tables[place]);
+        [row_settings, &format!("lengths {clip_settings}")].into_iter().try_for_each(|settings| {
+            let path = self.portable_path(folder, place, settings, index.text());
+            index.copy_to(&path, table, table.stamp.without_times()).and_then(|()| atomic::sync(&path))
+        })
     }
 
     /// Where a cache keeps its copy of an index. The name holds no path, since caches and recipes are moved.
@@ -110,17 +140,29 @@ impl Indexer {
 
     fn find_one(&self, place: usize, may_write: bool, progress: &Progress) -> Result<Option<IndexFile>> {
         let (table, path) = (&self.job.tables[place], &self.paths[place]);
-        let copy = self.job.common.cache_dir.as_ref().map(|cache| self.copy_path(cache, place));
-        for index in [path].into_iter().chain(&copy).filter_map(|path| IndexFile::open(path)) {
-            if progress.advance(0).and(index.describes(table, progress))? {
-                if may_write && !index.has_stamp_of(table) {
-                    // It only spares the next job reading the manifest through, and the folder may be read-only.
-                    let _ = index.copy_to(path, table, table.stamp);
-                }
-                return Ok(Some(index));
+        progress.advance(0)?;
+        // What is written here only spares the next job some reading, and the folder may be read-only.
+        if let Some(own) = IndexFile::open(path) {
+            let witness = own.witness(path, table);
+            if own.has_stamp_of(table) || exists(&witness) {
+                return Ok(Some(own));
+            } else if own.describes(table, progress)? {
+                let _ = may_write.then(|| std::fs::write(witness, ""));
+                return Ok(Some(own));
             }
         }
-        Ok(None)
+        let found = match self
+            .job
+            .common
+            .folders
+            .cache
+            .as_ref()
+            .and_then(|cache| IndexFile::open(&self.copy_path(cache, place)))
+        {
+            Some(copy) if copy.describes(table, progress)? => Some(copy),
+            _ => self.find_portable(place, &self.job.row_settings, progress)?,
+        };
+        Ok(found.inspect(|index| drop(may_write.then(|| index.copy_to(path, table, table.stamp)))))
     }
 
     /// Whether the bad rows in these indexes end the job.
@@ -152,7 +194,7 @@ impl Indexer {
         progress: &Progress,
     ) -> Result<Vec<Option<IndexFile>>> {
         let may_write = share.is_some_and(|(rank, _)| rank == 0);
-        let mut found = try_map(threads, self.paths.len(), |table| self.find_one(table, may_write, progress))?;
+        let mut found = map_reads((threads, 1), self.paths.len(), |table| self.find_one(table, may_write, progress))?;
         let Some((rank, ranks)) = share.filter(|_| self.end_the_job(&found)) else { return Ok(found) };
         let mut scratch = Scratch::default();
         for (table, slot) in found.iter_mut().enumerate() {

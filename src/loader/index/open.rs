@@ -9,7 +9,7 @@ use super::file::IndexFile;
 use super::indexer::Indexer;
 use crate::comm::{Group, Status};
 use crate::digest::{digest, hex};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::io::{FileLock, Stamp};
 use crate::table::Table;
 
@@ -50,11 +50,19 @@ pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, thr
     if !stale.is_empty() && group.size() == 1 {
         // Ranks with no way to each other all come here. One builds, and the others then find it done.
         let name = hex(&digest(indexer.paths.iter().map(|path| path.as_os_str().as_bytes()))) + ".";
-        let folder = indexer.job.common.index_dir.clone();
+        let folder = indexer.job.common.folders.index.clone();
         let task = format!("waiting for another job's indexing in {}", folder.display());
         _lock = Some(group.supervise(Status::new(&task, 0), move |progress| FileLock::wait(&folder, &name, progress))?);
         found = find(share)?;
         stale = stale_anywhere(&found)?;
+    }
+    if let (Some(portable), [first, ..], 0) = (&indexer.job.common.folders.portable_index, &stale[..], group.rank()) {
+        warn(format_args!(
+            "{} has no index for {} of the tables, such as {}, with these settings; they are indexed now",
+            portable.display(),
+            stale.len(),
+            indexer.job.tables[*first].path.display(),
+        ));
     }
     if !stale.is_empty() {
         build(indexer, &stale, group, threads)?;
@@ -63,7 +71,7 @@ pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, thr
         for pause in [0.1, 1.0, 5.0] {
             if group.size() > 1 && !stale_anywhere(&found)?.is_empty() {
                 std::thread::sleep(std::time::Duration::from_secs_f64(pause));
-                drop(std::fs::read_dir(&indexer.job.common.index_dir));
+                drop(std::fs::read_dir(&indexer.job.common.folders.index));
                 found = find(None)?;
             }
         }

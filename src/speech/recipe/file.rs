@@ -34,7 +34,7 @@ impl Recipe {
         let others = [self.manifest_path_prefix.get_or_insert_default(), &mut self.audio.audio_root_dir];
         for path in optional.into_iter().flatten().chain(others) {
             // A file that is not there is an error if it is ever opened, and a placeholder for another is harmless.
-            *path = resolve_path(folder, path).unwrap_or_else(|_| folder.join(&path));
+            *path = resolve_path(folder, path).unwrap_or_else(|_| crate::io::join(folder, &path));
         }
         for path in [&mut self.index_dir, &mut self.cache_dir].into_iter().flatten() {
             *path = resolve_path(folder, path)?;

@@ -1,11 +1,11 @@
 //! What the names in one folder stand for.
 
 use std::collections::BTreeMap;
-use std::fs::FileType;
 use std::path::Path;
 
 use super::texts::Sidecar;
 use crate::error::{Error, IoContext, Result};
+use crate::io::{self, Kind};
 use crate::table::extensions;
 use crate::table::listing::Listing;
 
@@ -36,16 +36,12 @@ pub(super) struct Contents {
 impl Contents {
     pub(super) fn read(listing: &mut Listing, folder: &Path, prefix: &str) -> Result<Self> {
         listing.depends_on(folder)?;
-        let mut entries = Vec::new();
-        for entry in std::fs::read_dir(folder).at("list", folder)? {
-            listing.progress().advance(0)?;
-            entries.push(entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))).at("list", folder)?);
-        }
+        let mut entries = io::list(folder)?;
         entries.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b".") && name != "lost+found");
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut contents = Self::default();
         for (raw_name, kind) in entries {
-            let kind = if kind.is_symlink() { follow(listing, &folder.join(&raw_name))? } else { Some(kind) };
+            let kind = if kind == Kind::Link { follow(listing, &folder.join(&raw_name))? } else { Some(kind) };
             let name = raw_name.to_string_lossy().into_owned();
             let (stem, extension) = split_name(&name);
             let is_audio = extensions::is_audio(extension);
@@ -53,19 +49,21 @@ impl Contents {
             match (kind, raw_name.to_str().is_some()) {
                 // Whatever its name, it may be a folder of clips on a disk that is not mounted.
                 (None, _) => contents.items.push(bad("this link leads nowhere")),
-                (Some(kind), false) if kind.is_dir() => {
+                (Some(Kind::Folder), false) => {
                     return Err(Error::file(&folder.join(raw_name), "its name is not UTF-8"));
                 }
-                (Some(kind), true) if kind.is_dir() => contents.items.push((format!("{name}/"), Item::Folder(name))),
+                (Some(Kind::Folder), true) => contents.items.push((format!("{name}/"), Item::Folder(name))),
                 (_, false) if is_audio => contents.items.push(bad("its name is not UTF-8")),
-                (Some(kind), _) if is_audio && !kind.is_file() => contents.items.push(bad("it is not a regular file")),
+                (Some(kind), _) if is_audio && kind != Kind::File => {
+                    contents.items.push(bad("it is not a regular file"))
+                }
                 _ if is_audio => contents.items.push((stem.to_owned(), Item::Clip(name))),
                 _ if TABLES.contains(&name.as_str()) && !listing.has_stated_format() => {
                     let cause = "this table describes the folder's clips; give it as the corpus, or say `format: \
                                  folder` to read the clips without it";
                     return Err(Error::file(&folder.join(name), cause));
                 }
-                (Some(kind), true) if kind.is_file() => contents.add_text(name),
+                (Some(Kind::File), true) => contents.add_text(name),
                 _ => {}
             }
         }
@@ -85,13 +83,13 @@ impl Contents {
 }
 
 /// What a link leads to, if anything.
-fn follow(listing: &mut Listing, link: &Path) -> Result<Option<FileType>> {
+fn follow(listing: &mut Listing, link: &Path) -> Result<Option<Kind>> {
     listing.progress().advance(0)?;
-    match std::fs::metadata(link) {
+    match io::metadata(link) {
         // Its target may appear without any change to this folder.
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => listing.depends_on(link).map(|()| None),
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOTDIR | libc::ELOOP)) => Ok(None),
-        target => target.map(|target| Some(target.file_type())).at("read", link),
+        target => target.map(|target| Some(target.kind)).at("read", link),
     }
 }
 
@@ -107,6 +105,13 @@ impl Sidecars {
             *is_claimed = true;
             Some(name.clone())
         })
+    }
+
+    /// The names of those that a clip would claim.
+    pub(super) fn of(&self, clip: &str) -> impl Iterator<Item = &String> {
+        let find =
+            move |kind| [clip, split_name(clip).0].into_iter().find_map(|stem| self.0.get(&(stem.to_owned(), kind)));
+        [Sidecar::Json, Sidecar::Text].into_iter().filter_map(find).map(|(name, _)| name)
     }
 
     /// The stem, kind and name of each.

@@ -4,7 +4,6 @@ mod contents;
 mod texts;
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
@@ -13,21 +12,26 @@ use self::contents::{Contents, Item, split_name};
 use self::texts::{Sidecar, Transcripts};
 use super::listing::{Audio, Entry, Listing};
 use crate::error::{Error, IoContext, Result};
+use crate::io;
 
 /// Stems of text files that are no clip's transcript.
 const NOTES: [&str; 6] = ["readme", "license", "licence", "copying", "notes", "metadata"];
 const DEEPEST: usize = 100;
+/// In a bucket, the sidecars of so many clips are asked for at once.
+const READ_AHEAD: usize = 512;
 
 pub(super) fn detects(path: &Path, _: Option<&Map<String, Value>>) -> bool {
-    path.is_dir()
+    io::is_folder(path)
 }
 
 pub(super) fn list(listing: &mut Listing) -> Result<()> {
     let top = listing.path().to_owned();
     let mut walk = Walk::default();
-    // A link to a folder above is a loop too, and would bring in the corpus's neighbours.
-    let real = top.canonicalize().at("list", &top)?;
-    walk.seen.extend(real.ancestors().skip(1).filter_map(|above| identity(above).ok()));
+    if !io::is_url(&top) {
+        // A link to a folder above is a loop too, and would bring in the corpus's neighbours.
+        let real = top.canonicalize().at("list", &top)?;
+        walk.seen.extend(real.ancestors().skip(1).filter_map(|above| identity(above).ok()));
+    }
     walk.visit(listing, &top, "", 0)?;
     if !walk.has_clips {
         let cause =
@@ -40,14 +44,14 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
     Ok(())
 }
 
-fn identity(folder: &Path) -> Result<(u64, u64)> {
-    std::fs::metadata(folder).map(|folder| (folder.dev(), folder.ino())).at("list", folder)
+fn identity(folder: &Path) -> Result<[u64; 2]> {
+    io::metadata(folder).map(|folder| folder.identity).at("list", folder)
 }
 
 #[derive(Default)]
 struct Walk {
     /// Each folder is listed once, however many links lead to it.
-    seen: HashSet<(u64, u64)>,
+    seen: HashSet<[u64; 2]>,
     has_clips: bool,
     /// The depths at which clips have sidecars, and of what kind. Only there is a stray one a sign of a lost clip.
     sidecars: HashSet<(usize, Sidecar)>,
@@ -73,6 +77,13 @@ impl Walk {
         items.sort_by(|a, b| a.0.cmp(&b.0));
         for (place, (stem, item)) in items.iter().enumerate() {
             listing.progress().advance(0)?;
+            if place % READ_AHEAD == 0 && io::is_url(folder) {
+                let next = items[place..].iter().take(READ_AHEAD);
+                let clips = next.filter_map(|(_, item)| if let Item::Clip(name) = item { Some(name) } else { None });
+                io::read_ahead(
+                    &clips.flat_map(|clip| sidecars.of(clip)).map(|name| folder.join(name)).collect::<Vec<_>>(),
+                )?;
+            }
             let id = |own: &str| if transcripts.has(stem) { own.into() } else { format!("{prefix}{own}") };
             let name = match item {
                 Item::Folder(name) => {

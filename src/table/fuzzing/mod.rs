@@ -20,8 +20,13 @@ pub(crate) fn read_through(path: &Path, format: &str, scratch: &Path) {
 
 fn read_shard(shard: &Shard, scratch: &Path) {
     let cells = ["text", "id", "offset", "channel", "a.0.b"].map(String::from).into();
-    let opening =
-        Opening { index_dir: scratch.join(".made"), cells, sample_rate: 16_000, progress: Progress::default() };
+    let opening = Opening {
+        index_dir: scratch.join(".made"),
+        portable_index: None,
+        cells,
+        sample_rate: 16_000,
+        progress: Progress::default(),
+    };
     match shard.open(&opening) {
         Err(error) => assert!(!error.to_string().contains(PANICKED), "{error}"),
         Ok(table) => {

@@ -1,6 +1,6 @@
 //! An open Parquet file, and its rows by way of the crate's record reader, which is compiled already for every type.
 
-use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use parquet::column::page::PageReader;
 use parquet::column::reader::{ColumnReader, get_column_reader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::{RowGroupReader, SerializedPageReader};
+use parquet::file::reader::{ChunkReader, Length, RowGroupReader, SerializedPageReader};
 use parquet::record::reader::{ReaderIter, RowIter, TreeBuilder};
 use parquet::schema::types::{SchemaDescPtr, Type};
 
 use super::pages::Chunk;
 use super::thrift;
 use crate::error::PANICKED;
-use crate::io::{Fault, OpenFile, Parsed, Source, malformed};
+use crate::io::{Fault, OpenFile, Parsed, Source, Stream, malformed};
 use crate::progress::Progress;
 use crate::workers::catch;
 
@@ -46,9 +46,28 @@ pub(super) fn guarded<T>(job: impl FnOnce() -> Result<T, ParquetError>) -> Parse
 
 pub(super) struct ParquetFile {
     pub(super) metadata: ParquetMetaData,
-    file: OpenFile,
-    /// For the crate, which moves its cursor.
-    stream: Arc<File>,
+    file: Arc<OpenFile>,
+}
+
+/// The file as the crate reads it.
+struct Chunks(Arc<OpenFile>);
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.0.len()
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = BufReader<Stream>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(Stream::new(Arc::clone(&self.0), start)))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<bytes::Bytes, ParquetError> {
+        self.0.read(start, len as u64).map_err(|fault| ParquetError::External(Box::new(fault)))
+    }
 }
 
 impl ParquetFile {
@@ -70,7 +89,7 @@ impl ParquetFile {
         if in_groups != metadata.file_metadata().num_rows().into() {
             return malformed("it is damaged: its row groups do not add up to its count of rows");
         }
-        Ok(Self { metadata, file, stream: Arc::new(File::open(path)?) })
+        Ok(Self { metadata, file: file.into() })
     }
 
     pub(super) fn chunk(&self, group: &RowGroupMetaData, place: usize) -> Parsed<Chunk> {
@@ -137,7 +156,7 @@ impl RowGroupReader for Group<'_> {
         }
         chunk.check_sizes().map_err(external)?;
         let (column, rows) = (self.metadata.column(place), self.metadata.num_rows().try_into()?);
-        Ok(Box::new(SerializedPageReader::new(Arc::clone(&self.file.stream), column, rows, None)?))
+        Ok(Box::new(SerializedPageReader::new(Arc::new(Chunks(Arc::clone(&self.file.file))), column, rows, None)?))
     }
 
     /// The default would compile every type's decoders once more.

@@ -16,12 +16,13 @@ use std::path::Path;
 #[cfg(feature = "parquet")]
 pub(super) use self::rows::list;
 use super::fields::Object;
-use crate::io::{OpenFile, Source};
+use crate::io::{self, OpenFile, Source};
 
 pub(super) fn detects(path: &Path, _: Option<&Object>) -> bool {
     // The fifth byte starts a page's header or the footer, and tells it from text.
     let has_magic = || OpenFile::open(path).and_then(|file| file.read(0, 5)).is_ok_and(|head| head == b"PAR1\x15"[..]);
-    path.is_file() && (path.extension().is_some_and(|end| end.eq_ignore_ascii_case("parquet")) || has_magic())
+    let is = |kind: &str| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(kind));
+    io::is_file(path) && (is("parquet") || (!is("tar") && has_magic()))
 }
 
 #[cfg(not(feature = "parquet"))]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::file::{ParquetFile, guarded};
 use super::pages::{self, Chunk};
 use super::schema::Layout;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::io::Fault;
 use crate::table::archive::within;
 use crate::table::fields::Object;
@@ -43,10 +43,6 @@ pub(in crate::table) fn list(listing: &mut Listing) -> Result<()> {
                     Some(within(listing, &path, offset, len))
                 }
                 Some(bytes) => Some(listing.unpack(bytes.data())?),
-                None if own_path.contains("://") => {
-                    let cause = format!("its audio is at the URL {own_path:?}, and only files are read");
-                    return Err(Error::file(&path, format!("row {}: {cause}", number + 1)));
-                }
                 None => (!own_path.is_empty()).then(|| Audio::File(own_path.into())),
             };
             number += 1;

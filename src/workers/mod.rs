@@ -3,15 +3,20 @@
 //! Loaders want the oldest batch first, and a job may wait for jobs submitted before it. A work-stealing pool
 //! promises neither.
 
+mod queue;
+
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use self::queue::Queue;
+pub(crate) use self::queue::lending_core;
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::progress::Progress;
+use crate::scope::{self, Scope};
 
 /// A thread that takes longer is stuck, on a dead file server say, and is left behind.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
@@ -26,25 +31,21 @@ pub(crate) fn catch<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
-type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
-
-struct Queue<S> {
-    /// `None` once the pool is dropped.
-    jobs: Mutex<Option<VecDeque<Job<S>>>>,
-    changed: Condvar,
+/// A quarter of the descriptors that the process may have, but no more than `most`.
+pub(crate) fn share_of_descriptors(most: usize) -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(most, |limit| most.min(limit as usize / 4))
 }
 
-impl<S> Queue<S> {
-    fn next(&self) -> Option<Job<S>> {
-        let idle = |jobs: &mut Option<VecDeque<_>>| jobs.as_ref().is_some_and(VecDeque::is_empty);
-        self.changed.wait_while(lock(&self.jobs), idle).unwrap_or_else(PoisonError::into_inner).as_mut()?.pop_front()
-    }
+/// The most reads that one loader has under way. Each has a thread, and a file or a connection.
+pub(crate) fn most_waiting() -> usize {
+    share_of_descriptors(256).max(1)
 }
 
 /// A pool whose threads each keep scratch state `S`. Dropping it discards queued jobs and joins the threads.
 pub(crate) struct Workers<S = ()> {
     queue: Arc<Queue<S>>,
-    threads: Vec<JoinHandle<()>>,
+    wanted: Progress,
     /// Closes when all the threads have ended.
     running: Mutex<Receiver<()>>,
     process: u32,
@@ -59,19 +60,13 @@ impl<S> Workers<S> {
 
 impl<S: Default + 'static> Workers<S> {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let queue = Arc::new(Queue { jobs: Mutex::new(Some(VecDeque::new())), changed: Condvar::new() });
         let (runs, running) = sync_channel(0);
-        let mut pool = Self { queue, threads: Vec::new(), running: running.into(), process: std::process::id() };
-        for number in 0..threads.max(1) {
-            let (queue, runs) = (Arc::clone(&pool.queue), runs.clone());
-            let thread = std::thread::Builder::new().name(format!("rankwise-{number}")).spawn(move || {
-                let (_runs, mut scratch) = (runs, S::default());
-                while let Some(job) = queue.next() {
-                    job(&mut scratch);
-                }
-            });
-            pool.threads
-                .push(thread.map_err(|cause| Error::invalid(format!("cannot start {threads} threads: {cause}")))?);
+        let (queue, process) = (Queue::new(threads.max(1), runs), std::process::id());
+        let pool = Self { queue, wanted: Progress::default(), running: running.into(), process };
+        for _ in 0..threads.max(1) {
+            pool.queue
+                .add_thread()
+                .map_err(|cause| Error::invalid(format!("cannot start {threads} threads: {cause}")))?;
         }
         Ok(pool)
     }
@@ -81,11 +76,9 @@ impl<S: Default + 'static> Workers<S> {
         job: impl FnOnce(&mut S) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
         let (sender, receiver) = sync_channel(1);
-        if let Some(jobs) = lock(&self.queue.jobs).as_mut() {
-            // A failed send means that nobody wants the result any more.
-            jobs.push_back(Box::new(move |scratch| drop(sender.send(catch(|| job(scratch))))));
-        }
-        self.queue.changed.notify_one();
+        let scope = Scope::current().until_cancelled(&self.wanted);
+        // A failed send means that nobody wants the result any more.
+        self.queue.push(Box::new(move |scratch| drop(sender.send(scope.run(|| catch(|| job(scratch)))))));
         Pending(receiver)
     }
 
@@ -99,9 +92,22 @@ impl<S: Default + 'static> Workers<S> {
         T: Send + 'static,
         F: FnOnce(&mut S) -> Result<T> + Send + 'static,
     {
+        self.in_growing_order(move || ahead, jobs)
+    }
+
+    /// The same, where that number changes.
+    pub(crate) fn in_growing_order<T, F>(
+        &self,
+        ahead: impl Fn() -> usize,
+        jobs: impl IntoIterator<Item = F>,
+    ) -> impl Iterator<Item = Result<T>>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut S) -> Result<T> + Send + 'static,
+    {
         let (mut jobs, mut started) = (jobs.into_iter().fuse(), VecDeque::new());
         std::iter::from_fn(move || {
-            let room = ahead.max(1) - started.len();
+            let room = ahead().max(1).saturating_sub(started.len());
             started.extend(jobs.by_ref().take(room).map(|job| self.submit(job)));
             started.pop_front().map(Pending::wait)
         })
@@ -111,13 +117,12 @@ impl<S: Default + 'static> Workers<S> {
 impl<S> Drop for Workers<S> {
     fn drop(&mut self) {
         if self.is_inherited() {
-            return std::mem::forget(std::mem::take(&mut self.threads));
+            return;
         }
-        let discarded = lock(&self.queue.jobs).take();
-        drop(discarded);
-        self.queue.changed.notify_all();
+        self.wanted.cancel();
+        let threads = self.queue.close();
         if lock(&self.running).recv_timeout(TIME_TO_STOP) == Err(RecvTimeoutError::Disconnected) {
-            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+            threads.into_iter().for_each(|thread| drop(thread.join()));
         }
     }
 }
@@ -130,7 +135,10 @@ impl<T> Pending<T> {
         loop {
             match self.0.recv_timeout(interrupt::TICK) {
                 Ok(result) => return result,
-                Err(RecvTimeoutError::Timeout) => interrupt::check()?,
+                Err(RecvTimeoutError::Timeout) => {
+                    interrupt::check().and_then(|()| scope::check())?;
+                    scope::watch_reads()?;
+                }
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::invalid("the worker threads were stopped")),
             }
         }
@@ -143,13 +151,12 @@ pub(crate) fn try_each<T, S: Default>(
     items: impl Iterator<Item = T> + Send,
     work: impl Fn(&mut S, T) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (items, failure) = (Mutex::new(items), std::sync::OnceLock::new());
+    let (items, failure, scope) = (Mutex::new(items), std::sync::OnceLock::new(), Scope::current());
     let drain = || {
         let (mut scratch, mut next) =
             (S::default(), std::iter::from_fn(|| failure.get().is_none().then(|| lock(&items).next())?));
-        if let Err(error) =
-            catch(|| next.try_for_each(|item| interrupt::check().and_then(|()| work(&mut scratch, item))))
-        {
+        let all = || next.try_for_each(|item| interrupt::check().and_then(|()| work(&mut scratch, item)));
+        if let Err(error) = scope.clone().run(|| catch(all)) {
             let _ = failure.set(error);
         }
     };
@@ -165,7 +172,7 @@ pub(crate) fn try_each<T, S: Default>(
 pub(crate) fn try_map<T: Send>(threads: usize, len: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
     let mut slots: Vec<Option<Result<T>>> = std::iter::repeat_with(|| None).take(len).collect();
     let ended = try_each(threads.min(len), slots.iter_mut().enumerate(), |(): &mut (), (number, slot)| {
-        slot.insert(work(number)).as_ref().map(drop).map_err(|_| Error::Interrupted)
+        slot.insert(Scope::current().run(|| work(number))).as_ref().map(drop).map_err(|_| Error::Interrupted)
     });
     let made = slots.into_iter().flatten().collect::<Result<_>>()?;
     ended.map(|()| made)
@@ -189,6 +196,26 @@ mod tests {
             assert_eq!(found.unwrap(), expected);
             assert!(made.load(Ordering::Relaxed) <= expected + 4);
         }
+    }
+
+    #[test]
+    fn jobs_that_wait_all_run_at_once_and_compute_one_by_one() {
+        const JOBS: usize = 20;
+        let (workers, meeting) = (Workers::<()>::new(1).unwrap(), Arc::new(std::sync::Barrier::new(JOBS)));
+        let computing = Arc::new(AtomicUsize::new(0));
+        let jobs = (0..JOBS).map(|_| {
+            let (meeting, computing) = (Arc::clone(&meeting), Arc::clone(&computing));
+            move |_: &mut ()| {
+                lending_core(|| meeting.wait());
+                let others = computing.fetch_add(1, Ordering::SeqCst);
+                std::thread::sleep(Duration::from_millis(2));
+                computing.fetch_sub(1, Ordering::SeqCst);
+                Ok(others)
+            }
+        });
+        let alone = workers.in_order(JOBS, jobs).filter(|others| matches!(others, Ok(0))).count();
+        // A host that stands still lets a waiting thread go on without a core.
+        assert!(alone > JOBS / 2, "{alone}");
     }
 
     #[test]

@@ -1,0 +1,153 @@
+//! Finding credentials as AWS's tools do, and keeping them fresh. The crate is asynchronous, but all that it waits for
+//! is done here by blocking, so it needs no runtime and works after a fork.
+
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_executor::block_on;
+use reqsign_aws_v4::{
+    AssumeRoleWithWebIdentityCredentialProvider as WebIdentity, Credential, DefaultCredentialProvider,
+    EnvCredentialProvider, IMDSv2CredentialProvider, Profile,
+};
+use reqsign_core::time::Timestamp;
+use reqsign_core::{
+    CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv, ProvideCredential, SigningCredential,
+};
+use ureq::http::{Request, Response};
+
+use super::client::outage;
+use crate::io::persist::Failure;
+use crate::workers::lock;
+
+const INSTANCE_ROLE_VARIABLE: &str = "RANKWISE_INSTANCE_ROLE";
+const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(super) struct Credentials {
+    pub(super) context: Context,
+    web_identity: Option<WebIdentity>,
+    /// The inner `None` is for a user who has none.
+    found: Mutex<Option<Option<Credential>>>,
+    has_had_any: AtomicBool,
+}
+
+impl Credentials {
+    pub(super) fn new(context: Context, profile: &Profile, region: &str) -> Self {
+        let of_variables = variable("AWS_ROLE_ARN").zip(variable("AWS_WEB_IDENTITY_TOKEN_FILE"));
+        let of_profile = profile.get("role_arn").zip(profile.get("web_identity_token_file"));
+        let web_identity =
+            of_variables.or(of_profile.map(|(role, file)| (role.into(), file.into()))).map(|(role, file)| {
+                WebIdentity::with_config(role, file.into()).with_region(region.into()).with_regional_sts_endpoint()
+            });
+        Self { context, web_identity, found: Mutex::default(), has_had_any: false.into() }
+    }
+
+    /// The server has refused them, so they are looked for again.
+    pub(super) fn forget(&self) {
+        *lock(&self.found) = None;
+    }
+
+    pub(super) fn advice(&self) -> String {
+        match self.has_had_any.load(Relaxed) {
+            true => {
+                "check the credentials' rights; S3 also says this of a missing object to those who may not list".into()
+            }
+            false => format!(
+                "no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; or set \
+                 {INSTANCE_ROLE_VARIABLE}=1 to ask for this instance's role"
+            ),
+        }
+    }
+
+    pub(super) fn get(&self) -> Result<Option<Credential>, Failure> {
+        let mut found = lock(&self.found);
+        let earlier = match &*found {
+            Some(known) if known.as_ref().is_none_or(Credential::is_valid) => return Ok(known.clone()),
+            // They have less than two minutes left.
+            known => known.clone().flatten().filter(|known| known.is_valid_at(Timestamp::now())),
+        };
+        let has_had_any = self.has_had_any.load(Relaxed);
+        match block_on(self.find()) {
+            Ok(fresh) if fresh.is_some() || !has_had_any => {
+                self.has_had_any.store(fresh.is_some(), Relaxed);
+                Ok(found.insert(fresh).clone())
+            }
+            _ if earlier.is_some() => Ok(earlier),
+            Ok(_) => Err(outage("the AWS credentials cannot be renewed")),
+            Err(error) if has_had_any => Err(outage(format!("cannot renew the AWS credentials: {error}"))),
+            Err(error) => Err(Failure::Doubtful(io::Error::other(format!("cannot get AWS credentials: {error}")))),
+        }
+    }
+
+    /// The crate's own chain would take a refused web identity for none, and would always ask the instance.
+    async fn find(&self) -> Result<Option<Credential>, Error> {
+        let context = &self.context;
+        let of_variables = EnvCredentialProvider::new().provide_credential(context).await?;
+        if let Some(found) = of_variables.filter(Credential::is_valid) {
+            return Ok(Some(found));
+        }
+        if let Some(web_identity) = &self.web_identity {
+            return web_identity.provide_credential(context).await;
+        }
+        let others = DefaultCredentialProvider::builder().no_env().no_web_identity().no_imds().build();
+        match others.provide_credential(context).await? {
+            None if variable(INSTANCE_ROLE_VARIABLE).is_some_and(|value| value != "0") => {
+                IMDSv2CredentialProvider::default().provide_credential(context).await
+            }
+            found => Ok(found),
+        }
+    }
+}
+
+pub(super) fn context(agent: &ureq::Agent, sts_endpoint: Option<String>) -> Context {
+    let host = Host { agent: agent.clone(), sts_endpoint };
+    Context::new().with_env(OsEnv).with_file_read(host.clone()).with_command_execute(host.clone()).with_http_send(host)
+}
+
+#[derive(Clone, Debug)]
+struct Host {
+    agent: ureq::Agent,
+    /// The crate knows only AWS's own.
+    sts_endpoint: Option<String>,
+}
+
+fn unexpected(cause: impl std::fmt::Display) -> Error {
+    Error::unexpected(crate::secrets::hidden(&cause.to_string())).set_retryable(true)
+}
+
+impl FileRead for Host {
+    async fn file_read(&self, path: &str) -> Result<Vec<u8>, Error> {
+        std::fs::read(path).map_err(unexpected)
+    }
+}
+
+/// A profile's `credential_process`.
+impl CommandExecute for Host {
+    async fn command_execute(&self, program: &str, arguments: &[&str]) -> Result<CommandOutput, Error> {
+        let output = std::process::Command::new(program).args(arguments).output().map_err(unexpected)?;
+        Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
+    }
+}
+
+impl HttpSend for Host {
+    async fn http_send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
+        let (mut head, body) = request.into_parts();
+        let is_sts = head.uri.host().is_some_and(|host| host.starts_with("sts."));
+        if let Some(endpoint) = self.sts_endpoint.as_ref().filter(|_| is_sts) {
+            let rest = head.uri.path_and_query().map_or("/", |rest| rest.as_str());
+            head.uri = format!("{endpoint}{rest}").parse().map_err(unexpected)?;
+        }
+        // The services of an instance or a container are plain HTTP on this host's own link, where no proxy leads.
+        let proxy = self.agent.config().proxy().filter(|_| is_sts || head.uri.scheme_str() == Some("https")).cloned();
+        let request = self.agent.configure_request(Request::from_parts(head, &body[..]));
+        let response = self.agent.run(request.proxy(proxy).timeout_global(Some(TIME_TO_ANSWER)).build());
+        let (head, mut body) = response.map_err(unexpected)?.into_parts();
+        Ok(Response::from_parts(head, body.read_to_vec().map_err(unexpected)?.into()))
+    }
+}
