@@ -1,6 +1,6 @@
 """Serves a folder on loopback, and answers each request after a delay. It costs little, since it shares the cores.
 
-usage: slow_server.py FOLDER SECONDS. It prints its port. `/counts` gives the requests and bytes since it was last asked.
+usage: slow_server.py FOLDER SECONDS. It prints its port. `/counts` gives the requests and bytes since the last.
 """
 
 import asyncio

@@ -87,7 +87,8 @@ use_python() {
     if [[ $(cat "$environment/installed" 2>/dev/null) != "$wanted" ]] || ! "$environment/bin/python" -c ''; then
         say "making a Python environment in $environment"
         python3 -m venv --clear "$environment"
-        local install=("$environment/bin/pip" install --quiet --disable-pip-version-check)
+        # Few of the modules are ever imported, and those are compiled then.
+        local install=("$environment/bin/pip" install --quiet --disable-pip-version-check --no-compile)
         "${install[@]}" -r "$2/requirements.txt"
         [[ ! -f $2/requirements-no-deps.txt ]] || "${install[@]}" --no-deps -r "$2/requirements-no-deps.txt"
         echo "$wanted" >"$environment/installed"

@@ -8,6 +8,7 @@ plan too: then one is merely ahead, or has a loader of its own on the side.
 import hashlib
 import json
 import logging
+import os
 from collections import defaultdict
 from typing import Any
 
@@ -45,7 +46,9 @@ class Agreement:
 
     def check(self) -> None:
         """Call it before each batch but a loader's first, which may be one rank's peek. It compares once."""
-        if self._is_settled or (store := _group.torch_store("plans")) is None:
+        # No collective could make the key new after a restart. Hosts whose counts differ are not compared.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        if self._is_settled or (store := _group.torch_store(f"plans/{attempt}")) is None:
             return
         rank, size = _group.place()
         try:

@@ -140,7 +140,7 @@ def synchronise(
         step.find_room(early.flats if early else {})
     except Exception as error:
         return _fail_together(ranks, operation, error)
-    if not plan.schedule.finish(own_weight, step.present, functools.partial(step.transfer, early)):  # type: ignore[call-arg]
+    if not plan.schedule.finish(own_weight, step.present, functools.partial(step.transfer, early)):
         return synchronise(ranks, operation, lambda: entries, weight, root, all_on_host=True)
     step.end()
 

@@ -40,10 +40,6 @@ def torch_store(prefix: str) -> Any:
     dist = torch_distributed()
     if dist is None or _is_inherited(dist):
         return None
-    # Each of torchrun's agents has its own count of restarts, so keys that ranks wait for must not hold it. Nobody
-    # waits for a plan, and no collective could make its key new.
-    if prefix == "plans":
-        prefix += f"/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
     return dist.PrefixStore(f"rankwise/{prefix}", dist.distributed_c10d._get_default_store())
 
 

@@ -67,6 +67,8 @@ class Loader(IterableDataset[Batch]):
         transform: Callable[[Batch], Any] | None = None,
         **settings: Any,
     ) -> None:
+        if "collate_fn" in settings:
+            raise InvalidArgumentError("a Loader makes whole batches; give a function from batch to batch as transform")
         self._settings = _native.check_settings(_to_json({"data": data} | settings))
         self._place: tuple[int, int] | None = None
         if rank is not None or world_size is not None:

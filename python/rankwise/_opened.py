@@ -13,7 +13,10 @@ from rankwise.errors import RankwiseError
 
 Batch = dict[str, Any]
 
-ENDED = "this iterator was ended by a later iter(), set_epoch() or load_state_dict()"
+ENDED = (
+    "this iterator was ended by a later iter(), set_epoch() or load_state_dict(); to evaluate in the middle of an "
+    "epoch, make a second loader"
+)
 
 
 class Position(NamedTuple):

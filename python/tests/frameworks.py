@@ -304,7 +304,7 @@ def accelerated(batches, resume=False):
             wide = torch.ones(len(batch["row"]), 1 + dist.get_rank(), dtype=torch.bool)
             everyones, masks = batches.gather((batch["row"], wide))
             first, second = gathered(rows(batch))
-            assert everyones.tolist() == first + second
+            assert everyones.tolist() == batches.gather({"id": batch["row"].tolist()})["id"] == first + second
             assert masks.tolist() == [[True, False]] * len(first) + [[True, True]] * len(second)
             if len(found) == STEPS + 4 and not resume:
                 accelerator.save_state("accelerated")

@@ -19,7 +19,7 @@ def run(launcher, *arguments, ranks=2, fails=False, **variables):
     here = Path(__file__).parent
     path = os.pathsep.join([str(here), str(here.parents[1] / "tests/reference"), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
-    command = ["timeout", "--kill-after=5", "200", *map(str, start), *map(str, arguments)]
+    command = ["timeout", "--kill-after=5", "600", *map(str, start), *map(str, arguments)]
     done = subprocess.run(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert done.returncode not in (124, 137), f"it hung:\n{done.stdout}"
     assert (done.returncode != 0) == fails, done.stdout

@@ -74,13 +74,20 @@ def test_a_web_identity_is_renewed_before_it_expires_and_when_it_is_refused(serv
     def intercept(request):
         if "AssumeRoleWithWebIdentity" in f"{request.query}{request.body}":
             if "signed-by-the-cluster" not in f"{request.query}{request.body}":
-                return 400, b"<Response>" + error_page("InvalidIdentityToken").replace(SECRET.encode(), b"no") + b"</Response>"
+                return 400, b"<Response>" + error_page("InvalidIdentityToken").replace(
+                    SECRET.encode(), b"no"
+                ) + b"</Response>"
             given.append(f"KEY{len(given)}")
             keys = {"AccessKeyId": given[-1], "SecretAccessKey": SECRET, "SessionToken": "t"}
-            text = "".join(f"<{name}>{value}</{name}>" for name, value in (keys | {"Expiration": in_seconds(lifetime)}).items())
+            text = "".join(
+                f"<{name}>{value}</{name}>" for name, value in (keys | {"Expiration": in_seconds(lifetime)}).items()
+            )
             result = "AssumeRoleWithWebIdentityResult"
             return 200, f"<Response><{result}><Credentials>{text}</Credentials></{result}></Response>".encode()
-        return any(f"={key}/" in request.headers["Authorization"] for key in expired) and (400, error_page("ExpiredToken"))
+        return any(f"={key}/" in request.headers["Authorization"] for key in expired) and (
+            400,
+            error_page("ExpiredToken"),
+        )
 
     server.intercept = intercept
     Path("token").write_text("signed-by-the-cluster")
@@ -154,9 +161,18 @@ def test_https_trusts_the_bundle_that_is_named(server, monkeypatch):
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test"), datetime.datetime.now()
-    day, host = datetime.timedelta(days=1), x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(host, False)
+    key, name, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=test"),
+        datetime.datetime.now(),
+    )
+    day, host = (
+        datetime.timedelta(days=1),
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]),
+    )
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(
+        host, False
+    )
     pem = serialization.Encoding.PEM
     Path("trusted.pem").write_bytes(certificate.sign(key, hashes.SHA256()).public_bytes(pem))
     Path("key.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))

@@ -41,7 +41,9 @@ def site(tmp_path_factory, corpus):
             Path(f"{name}.flac").write_bytes(encoded(number))
             Path(f"{name}.txt").write_text("words " * number)
         for shard in range(4):
-            write_tar(f"shards/{shard}.tar", (sample(row % 9, 20_000) | {"__key__": f"{shard}-{row}"} for row in range(25)))
+            write_tar(
+                f"shards/{shard}.tar", (sample(row % 9, 20_000) | {"__key__": f"{shard}-{row}"} for row in range(25))
+            )
         cuts = cuts_of(recording("talk.flac"))
         export_to_kaldi(*cuts_of(recording("call.wav")).decompose()[:2], "kaldi")
         trimmed(cuts).to_file("cuts.jsonl.gz")
@@ -117,7 +119,9 @@ def test_a_web_server_serves_what_needs_no_list(site, server):
 def test_tokenizers_noise_crops_and_seamless_recipes_come_from_urls(site, server):
     def rich(top):
         outputs = {"audio": "waveform", "labels": {"type": "tokens", "model": f"{top}/speech/spm.model"}}
-        return loaded(f"{top}/clips/rows.tsv", outputs=outputs, crop_seconds=0.1, augment={"noise": {"data": f"{top}/tree"}})
+        return loaded(
+            f"{top}/clips/rows.tsv", outputs=outputs, crop_seconds=0.1, augment={"noise": {"data": f"{top}/tree"}}
+        )
 
     assert rich("s3://data") == rich(site / "data")
     assert speech("s3://data") == speech(f"{server.url}/data") == speech(site / "data")

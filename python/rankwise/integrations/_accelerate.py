@@ -1,11 +1,12 @@
 """What `Accelerator.prepare` does for a `DataLoader`, less the sharding and the looking ahead."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.utils import gather_object
 
 from rankwise._ahead import map_tensors, moved
 from rankwise._loader import Loader
@@ -74,7 +75,7 @@ class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
             self.end()
 
     def gather(self, tensors: Any, pad: float = 0) -> Any:
-        """All ranks' rows of each tensor, in rank order and without filler. Rows are padded to the largest's shape.
+        """All ranks' rows of each tensor or list, in rank order and without filler. Tensors are padded to one shape.
 
         Use it in place of `gather_for_metrics`, which needs batches of one size.
         """
@@ -90,7 +91,16 @@ class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
             parts = gather(padded).chunk(len(shapes))
             return torch.cat([part[:rows] for part, rows in zip(parts, shapes[:, 0].tolist(), strict=True)])
 
-        return map_tensors(tensors, gather_rows)
+        def gather_any(own: Any) -> Any:
+            if isinstance(own, Mapping):
+                return {name: gather_any(value) for name, value in own.items()}
+            if isinstance(own, tuple) or (isinstance(own, list) and own and isinstance(own[0], torch.Tensor)):
+                return (tuple if isinstance(own, tuple) else list)(map(gather_any, own))
+            if isinstance(own, list):
+                return gather_object([] if is_filler else own)
+            return map_tensors(own, gather_rows)
+
+        return gather_any(tensors)
 
     def _check_rank_count(self) -> None:
         source, config = self._source, getattr(self._accelerator, "parallelism_config", None)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -16,6 +17,8 @@ from transformers.trainer_utils import get_last_checkpoint
 from rankwise._loader import Loader
 from rankwise.errors import InvalidArgumentError
 from rankwise.integrations._accelerate import AccelerateLoader, source_of
+
+logger = logging.getLogger("rankwise")
 
 # The loader's entry in a checkpoint's `trainer_state.json`, among `stateful_callbacks`.
 KEY = "rankwise"
@@ -119,6 +122,8 @@ class Trainer(transformers.Trainer):
     def train(self, resume_from_checkpoint: Any = None, *more: Any, **named: Any) -> Any:
         if source_of(self.train_dataset) is None:
             return super().train(resume_from_checkpoint, *more, **named)
+        if self.args.data_seed is not None and self.is_world_process_zero():
+            logger.warning("data_seed does not reach a rankwise loader; give the loader its own seed")
         if (folder := resume_from_checkpoint) is True:
             folder = get_last_checkpoint(self.args.output_dir)  # type: ignore[no-untyped-call]
         self._saved_length = self._load_place(Path(folder)) if folder else None

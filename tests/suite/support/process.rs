@@ -85,7 +85,7 @@ pub fn example(name: &str) -> PathBuf {
 pub fn python(folder: &Path, function: &str) {
     let (module, _) = function.split_once('.').unwrap();
     let mut command = launch(1, folder, "python3");
-    command.env("PYTHONPATH", in_tests("reference")).args(["-B", "-c", &format!("import {module}; {function}()")]);
+    command.env("PYTHONPATH", in_tests("reference")).args(["-c", &format!("import {module}; {function}()")]);
     Outcome::of(&mut command).succeeded();
 }
 
