@@ -93,5 +93,6 @@ use_python() {
         [[ ! -f $2/requirements-no-deps.txt ]] || "${install[@]}" --no-deps -r "$2/requirements-no-deps.txt"
         echo "$wanted" >"$environment/installed"
     fi
+    unset PYTHONDONTWRITEBYTECODE
     export VIRTUAL_ENV=$environment PATH=$environment/bin:$PATH
 }

@@ -141,6 +141,9 @@ impl Storage {
     }
 }
 
+// A panic leaves its counts, caches and connections as usable as they were.
+impl std::panic::RefUnwindSafe for Storage {}
+
 impl std::fmt::Debug for Storage {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Storage").finish_non_exhaustive()
