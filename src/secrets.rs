@@ -1,13 +1,16 @@
 //! Keeping a URL's password and signed query out of messages and files.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// What stands in a message for a query.
 const HIDDEN: &str = "?…";
-/// Parameters that grant access, in lower case: AWS's, Google's, CloudFront's, Azure's, and the usual tokens.
-const GRANTS: [&str; 7] = ["x-amz-signature", "x-goog-signature", "signature", "sig", "token", "access_token", "jwt"];
-/// Those that come with them, and differ each time that a URL is signed.
+/// Parameters that grant access, in lower case: AWS's, Google's, CloudFront's and Azure's.
+const SIGNATURES: [&str; 4] = ["x-amz-signature", "x-goog-signature", "signature", "sig"];
+/// These do too, but may also be all that says which object is meant.
+const TOKENS: [&str; 3] = ["token", "access_token", "jwt"];
+/// Those that come with a signature, and differ each time that a URL is signed.
 const TERMS: [&str; 17] = [
     "expires",
     "policy",
@@ -54,20 +57,48 @@ impl<'a> WebUrl<'a> {
     }
 
     pub(crate) fn has_secret(&self) -> bool {
-        self.user.is_some() || self.parameters().any(|(name, _)| GRANTS.contains(&&*name))
+        self.user.is_some() || self.parameters().any(|(name, _)| grants_access(&name))
     }
 
     /// The parameters that may say which object is meant.
     pub(crate) fn unsigned_parameters(&self) -> Vec<&'a str> {
+        let is_signed = self.parameters().any(|(name, _)| SIGNATURES.contains(&&*name));
         let signs = |name: &str| {
-            name.starts_with("x-amz-") || name.starts_with("x-goog-") || GRANTS.contains(&name) || TERMS.contains(&name)
+            name.starts_with("x-amz-")
+                || name.starts_with("x-goog-")
+                || SIGNATURES.contains(&name)
+                || TERMS.contains(&name)
         };
-        self.parameters().filter(|(name, _)| !signs(name)).map(|(_, whole)| whole).collect()
+        self.parameters().filter(|(name, _)| !(is_signed && signs(name))).map(|(_, whole)| whole).collect()
     }
 }
 
+fn grants_access(parameter: &str) -> bool {
+    SIGNATURES.iter().chain(&TOKENS).any(|name| name.eq_ignore_ascii_case(parameter))
+}
+
+/// Where each query starts that grants access, even if its URL has spaces or is escaped.
+fn signed_queries(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices('?').filter_map(|(start, _)| {
+        let query = text[start + 1..].split(|end: char| end.is_whitespace() || "\"?".contains(end)).next()?;
+        // Go's JSON escapes an ampersand.
+        let mut names = query.split('&').flat_map(|part| part.split("\\u0026")).filter_map(|part| part.split_once('='));
+        names.any(|(name, _)| grants_access(name)).then_some(start..start + 1 + query.len())
+    })
+}
+
+/// Whether `text` has a URL with a password or a signed query.
+pub(crate) fn holds_secret(text: &str) -> bool {
+    let text = text.replace("\\/", "/");
+    let has_password = |place: Range<usize>| {
+        WebUrl::parse(&text[place]).and_then(|url| url.user).is_some_and(|user| user.contains(':'))
+    };
+    urls_in(&text).any(has_password)
+        || text.lines().any(|line| line.contains("://") && signed_queries(line).next().is_some())
+}
+
 /// Where each URL in `text` starts and ends.
-pub(crate) fn urls_in(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn urls_in(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut done = 0;
     text.match_indices("://").filter_map(move |(mark, _)| {
         let starts = [mark.saturating_sub(4), mark.saturating_sub(5)];
@@ -88,7 +119,11 @@ pub(crate) fn hidden(text: &str) -> Cow<'_, str> {
             done = place.start + whole.len();
         }
     }
-    if done == 0 { text.into() } else { (safe + &text[done..]).into() }
+    let mut safe: Cow<str> = if done == 0 { text.into() } else { (safe + &text[done..]).into() };
+    for query in signed_queries(&safe).collect::<Vec<_>>().into_iter().rev() {
+        safe.to_mut().replace_range(query, HIDDEN);
+    }
+    safe
 }
 
 /// The same for a path, which may hold spaces.
@@ -104,10 +139,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_secret_is_found_however_a_manifest_spells_its_url() {
+        for signed in [r"http:\/\/h\/a?Signature=1", "http://h/a b?v=1\\u0026sig=2", r"https:\/\/me:pw@h\/a"] {
+            assert!(holds_secret(signed), "{signed}");
+        }
+        assert!(!holds_secret("https://h/watch?v=1&design=2\nwhy?token=3"));
+    }
+
+    #[test]
     fn passwords_and_queries_are_hidden_wherever_they_stand() {
         for (text, safe) in [
             ("https://me:pw@host/a.wav?sig=1: it is empty", "https://host/a.wav?…: it is empty"),
             ("é \"HTTP://h/a?x=http://i?y\" and http://h/b@c", "é \"HTTP://h/a?…\" and http://h/b@c"),
+            ("\"http://h/a b.wav?v=1&sig=2\" is empty", "\"http://h/a b.wav?…\" is empty"),
             ("s3://bucket/a?.tar, éé://, and why?", "s3://bucket/a?.tar, éé://, and why?"),
         ] {
             assert_eq!((&*hidden(text), &*hidden(safe)), (safe, safe));

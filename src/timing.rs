@@ -23,7 +23,7 @@ pub struct Timings {
     pub collate: f64,
     /// What the caller spent in asking for batches.
     pub waited: f64,
-    /// Reads of files and requests to servers, those of indexing included.
+    /// Reads of files and requests to servers, those of indexing included. A row's own line does not count.
     #[serde(default)]
     pub requests: u64,
     /// What those gave.

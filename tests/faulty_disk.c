@@ -1,7 +1,8 @@
-// Slow or failing storage, for the files whose path holds FS_MATCH. Preload it; it sees open64, pread64 and flock.
+// Slow or failing storage, for the files whose path holds FS_MATCH. Preload it; it sees open64, pread64, statx and flock.
 //
 // FS_OPEN_MS, FS_READ_MS  latency           FS_RATE     the share of reads that fail, with FS_ERRNO (EIO)
 // FS_NTH                  that read fails   FS_HANG     reads from that one on never return
+// FS_STAT_FAILS           so many of the first calls of statx fail
 // FS_NOFLOCK              flock's errno     FS_STATS    print the counts at exit
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -11,6 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { DESCRIPTORS = 65536 };
@@ -60,6 +63,17 @@ ssize_t pread64(int descriptor, void *buffer, size_t size, off64_t offset) {
         }
     }
     return real(descriptor, buffer, size, offset);
+}
+
+int statx(int folder, const char *path, int flags, unsigned mask, struct statx *found) {
+    static _Atomic long calls;
+    // Rust first calls it with no path, to see whether there is such a call.
+    const char *volatile given = path;
+    if (given && getenv("FS_MATCH") && strstr(path, getenv("FS_MATCH")) && calls++ < setting("FS_STAT_FAILS")) {
+        errno = ESTALE;
+        return -1;
+    }
+    return syscall(SYS_statx, folder, path, flags, mask, found);
 }
 
 int flock(int descriptor, int operation) {

@@ -5,6 +5,7 @@ import ipaddress
 import json
 import re
 import ssl
+import time
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,12 @@ def test_variables_come_before_profiles_and_a_public_bucket_needs_neither(server
         loaded(ROWS)
         assert signers(server) == {signer}
 
+    with monkeypatch.context() as patch:
+        patch.delenv("AWS_ACCESS_KEY_ID")
+        Path("keys.json").unlink()
+        with pytest.raises(errors.RankwiseError, match="cannot get AWS credentials"):
+            loaded(ROWS)
+
     elsewhere = 301, error_page("PermanentRedirect"), {"x-amz-bucket-region": "eu-west-3"}
     server.intercept = lambda request: "eu-west-3" not in request.headers["Authorization"] and elsewhere
     loaded(ROWS)
@@ -69,7 +76,7 @@ def test_variables_come_before_profiles_and_a_public_bucket_needs_neither(server
 
 
 def test_a_web_identity_is_renewed_before_it_expires_and_when_it_is_refused(server, monkeypatch):
-    given, lifetime, expired = [], 60, set()
+    given, lifetime, expired, outages = [], 60, set(), [503] * 5
 
     def intercept(request):
         if "AssumeRoleWithWebIdentity" in f"{request.query}{request.body}":
@@ -77,6 +84,8 @@ def test_a_web_identity_is_renewed_before_it_expires_and_when_it_is_refused(serv
                 return 400, b"<Response>" + error_page("InvalidIdentityToken").replace(
                     SECRET.encode(), b"no"
                 ) + b"</Response>"
+            if outages:
+                return (outages.pop(),)
             given.append(f"KEY{len(given)}")
             keys = {"AccessKeyId": given[-1], "SecretAccessKey": SECRET, "SessionToken": "t"}
             text = "".join(
@@ -95,10 +104,10 @@ def test_a_web_identity_is_renewed_before_it_expires_and_when_it_is_refused(serv
     monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/trainer")
     made = loader(ROWS, shuffle=False)
     len(made)
-    assert len(signers(server)) > 1
-    lifetime = 3600
+    lifetime, before = 3600, given[-1]
+    time.sleep(1.1)
     expected = plain(made)
-    assert signers(server) == {(given[-1], "us-east-1", "t")}
+    assert given[-1] != before and (given[-1], "us-east-1", "t") in signers(server)
     expired.add(given[-1])
     assert plain(made) == expected and given[-1] not in expired
 

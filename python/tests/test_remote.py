@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -37,7 +38,8 @@ def site(tmp_path_factory, corpus):
         for folder in "lists", "tree/a b/é+", "shards", "shar", "nemo":
             Path(folder).mkdir(parents=True)
         Path("lists/up.jsonl").write_text('{"audio_filepath": "../clips/1.wav", "offset": 0.1, "duration": 0.05}\n')
-        for number, name in enumerate(["tree/x", "tree/a b/y#", "tree/a b/é+/z%20"]):
+        Path("lists/odd.csv").write_text("audio\n../tree/a b/é+/z%20.flac\n../tree/a b/y#?.flac\n")
+        for number, name in enumerate(["tree/x", "tree/a b/y#?", "tree/a b/é+/z%20"]):
             Path(f"{name}.flac").write_bytes(encoded(number))
             Path(f"{name}.txt").write_text("words " * number)
         for shard in range(4):
@@ -101,13 +103,22 @@ def test_every_kind_of_corpus_loads_from_s3_which_checks_the_signatures(site, mo
             assert loaded(f"s3://data/{name}") == loaded(site / "data" / name), name
         with pytest.raises(OSError, match="s3://data/lost.tsv"):
             loaded("s3://data/lost.tsv")
+        with pytest.raises(OSError, match="s3://lost/a.tsv: at 127.0.0.1:.*NoSuchBucket"):
+            loaded("s3://lost/a.tsv")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
         with pytest.raises(errors.RankwiseError, match="s3://data/clips/rows.tsv.*SignatureDoesNotMatch"):
             loaded("s3://data/clips/rows.tsv")
 
 
 def test_a_web_server_serves_what_needs_no_list(site, server):
-    for name in "clips/rows.tsv", "shards/{0..3}.tar", "cuts.jsonl.gz", "kaldi/wav.scp", "shar/cuts.000000.jsonl.gz":
+    for name in (
+        "lists/up.jsonl",
+        "lists/odd.csv",
+        "shards/{0..3}.tar",
+        "cuts.jsonl.gz",
+        "kaldi/wav.scp",
+        "shar/cuts.000000.jsonl.gz",
+    ):
         assert loaded(f"{server.url}/data/{name}") == loaded(site / "data" / name), name
     with pytest.raises(errors.BadFileError, match="range"):
         loaded(f"{server.url}/data/shards/*.tar")
@@ -136,7 +147,7 @@ def test_a_clip_is_one_request_on_a_kept_connection_and_neighbours_share_one(sit
     first, timings = server.take(), made.timings()
     own = sum(len(encoded(row % 9, 20_000)) for row in range(25)) * 4
     assert (len(first), sum(request.length for request in first)) == (100, own)
-    assert timings["requests"] - before["requests"] >= 100 and timings["bytes"] - before["bytes"] >= own
+    assert [timings[count] - before[count] for count in ("requests", "bytes")] == [100, own]
     list(made), list(made)
     assert len({request.connection for request in first + server.take()}) <= 120
 
@@ -175,6 +186,11 @@ def test_a_server_that_stays_down_is_one_error_that_names_the_object(server, mon
     with pytest.raises(errors.RankwiseError, match="3.wav.*403"):
         loaded("s3://data/clips/rows.tsv", index_dir="other", on_bad_row="skip")
     assert not list(Path("other").glob("*.index"))
+    # Nor does a local file of the same name stand in.
+    shutil.copytree(server.folder / "data/clips", ".", dirs_exist_ok=True)
+    server.intercept = lambda request: request.name.endswith(".wav") and (403,)
+    with pytest.raises(errors.RankwiseError, match="403"):
+        loaded("s3://data/clips/rows.tsv", index_dir="other")
 
 
 def test_an_object_that_changes_is_noticed(server, tmp_path):
@@ -187,6 +203,18 @@ def test_an_object_that_changes_is_noticed(server, tmp_path):
     with pytest.raises(errors.RankwiseError, match="s3://b/a.tar: it has changed"):
         list(made)
     assert loaded("s3://b/a.tar") == loaded("b/a.tar")
+
+    # Whichever of a batch's rows it is, and whichever ends last.
+    write_clips("b/clips", 8)
+    made = loader("s3://b/clips/rows.tsv", on_bad_row="skip", batch_size=8)
+    list(made)
+    Path("b/clips/3.wav").write_bytes(Path("b/clips/3.wav").read_bytes()[:-4] + bytes(4))
+    server.intercept = lambda request: time.sleep(0.03 * (not request.name.endswith("3.wav")))
+    for epoch in range(6):
+        made.set_epoch(epoch)
+        with pytest.raises(errors.RankwiseError, match="3.wav: it has changed"):
+            list(made)
+    assert not made.skipped_rows()
 
 
 def test_a_forked_child_has_connections_of_its_own(server):
@@ -238,7 +266,7 @@ def test_an_index_in_a_bucket_spares_other_hosts_the_audio(site, server, tmp_pat
     made = loader([f"s3://b/{name}" for name in names], index_dir="s3://b/index")
     len(made)
     requests = [request for request in server.take() if request.path.endswith((".wav", ".flac", ".tar", ".parquet"))]
-    assert max(request.length for request in requests) <= 512
+    assert max(request.length for request in requests) <= 16 << 10
     assert not any(request.path.endswith((".wav", ".flac")) and request.length > 1 for request in requests)
     assert (plain(made), made.state_dict()["fingerprint"]) == loaded(recipe["train_data"]["data"])
     with pytest.raises(errors.BadFileError, match="rankwise index"):
@@ -290,8 +318,12 @@ def test_a_disk_cache_keeps_to_its_budget_and_to_its_own_files(server, monkeypat
             pass
         killed.kill()
     for shard in range(2):
+        for copy in copies():  # as if from a job before this process
+            os.utime(copy, (0, 0))
         made = loader(f"s3://b/{shard}.tar")
         list(made), server.take()
         assert plain(made) and 10 < len(server.take()) < 20
         assert sum(copy.stat().st_size for copy in copies()) <= 500_000
+    list(loader("s3://b/3.tar")), server.take()
+    assert plain(made) and len(server.take()) < 20
     assert foreign.read_text() == "mine"

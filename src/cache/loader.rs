@@ -100,7 +100,8 @@ impl CachedBatchLoader {
         let (folder, group) = (EpochFolder::new(&self.cache, epoch), self.group.or_alone());
         self.epoch = None;
         let operation = format!("opening epoch {epoch} of a cache");
-        let steps = group.agree(&operation, self.storage.run(|| folder.promised_steps()))?;
+        let shared = folder.clone();
+        let steps = group.agree(&operation, self.storage.run_watched(move || shared.promised_steps()))?;
         let steps = group.all_gather_as(&operation, Ok(&steps))?.into_iter().fold(self.options.min_length, u64::max);
         let (rank, ranks, batch_size) = (self.group.rank(), self.group.size(), self.options.batch_size);
         let (unused_items_warning, clock, storage) = (Once::new(), Arc::clone(&self.clock), Arc::clone(&self.storage));

@@ -155,6 +155,9 @@ impl Arguments {
     }
 
     fn execute(&self, group: &Group) -> anyhow::Result<()> {
+        if let Command::Init { dir, .. } = &self.command {
+            crate::io::refuse_url(dir)?;
+        }
         match &self.command {
             Command::Init { dir, data: Some(data) } => {
                 self.print(group, &group.on_root("init", || group.new_storage()?.run(|| write_recipe(dir, data)))?)

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -30,11 +31,16 @@ const DISK_BLOCK: u64 = 4096;
 /// A process that has the ledger for longer is evicting, or has been stopped.
 const WAIT_FOR_LEDGER: Duration = Duration::from_secs(1);
 
+/// A copy that has been used since is this job's, whichever of its loaders made it.
+static FIRST_USE: OnceLock<SystemTime> = OnceLock::new();
+
 pub(super) struct DiskCache {
     folder: PathBuf,
     budget: u64,
-    /// A copy that was made or checked since is this job's.
+    /// A copy that was made or checked since is up to date, for this loader.
     began: SystemTime,
+    /// Tells the buckets of one S3 server from those of another.
+    store: String,
     is_full: AtomicBool,
 }
 
@@ -50,7 +56,7 @@ struct Footer {
 
 pub(super) struct Found {
     pub(super) piece: Piece,
-    pub(super) is_of_this_job: bool,
+    pub(super) is_checked: bool,
     file: File,
 }
 
@@ -106,12 +112,16 @@ impl DiskCache {
         };
         let parent = std::path::absolute(&parent).at("create", parent.as_ref())?;
         let folder = private_folder(&parent, "rankwise-copies").at("write in", &parent)?;
-        Ok(Some(Self { folder, budget: (gigabytes * 1e9) as u64, began: SystemTime::now(), is_full: false.into() }))
+        let store = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE"]
+            .map(|name| std::env::var(name).unwrap_or_default());
+        let (store, began) = (store.join(" "), SystemTime::now());
+        FIRST_USE.get_or_init(|| began);
+        Ok(Some(Self { folder, budget: (gigabytes * 1e9) as u64, began, store, is_full: false.into() }))
     }
 
     fn path(&self, source: &Path, range: &Range<u64>) -> PathBuf {
         let [start, end] = [range.start, range.end].map(u64::to_le_bytes);
-        let name = hex(&digest([source.as_os_str().as_encoded_bytes(), &start, &end]));
+        let name = hex(&digest([self.store.as_bytes(), source.as_os_str().as_encoded_bytes(), &start, &end]));
         self.folder.join(&name[..2]).join(name + ENDING)
     }
 
@@ -126,7 +136,7 @@ impl DiskCache {
             return None;
         }
         let piece = Piece { start, bytes: buffer.freeze().slice(..len), stamp };
-        Some(Found { piece, is_of_this_job: metadata.modified().ok()? >= self.began, file })
+        Some(Found { piece, is_checked: metadata.modified().ok()? >= self.began, file })
     }
 
     pub(super) fn keep(&self, source: &Path, range: &Range<u64>, piece: &Piece) {
@@ -190,7 +200,7 @@ impl DiskCache {
             {
                 let (len, modified) = (copy.len().next_multiple_of(DISK_BLOCK), copy.modified()?);
                 used += len;
-                of_others.extend((modified < self.began).then(|| (modified, len, entry.path())));
+                of_others.extend((Some(&modified) < FIRST_USE.get()).then(|| (modified, len, entry.path())));
             }
         }
         of_others.sort_unstable();

@@ -76,14 +76,15 @@ pub(super) fn fetch_from_source(storage: &Storage, path: &Arc<Path>, part: Part)
 fn find_copy(storage: &Storage, path: &Arc<Path>, range: &Range<u64>) -> io::Result<Option<Piece>> {
     let bare = without_secrets(path);
     let Some(copy) = storage.disk_cache.as_ref().and_then(|cache| cache.find(&bare, range)) else { return Ok(None) };
-    // What an earlier job copied may be out of date.
-    if !copy.is_of_this_job {
-        if fetch_from_source(storage, path, Part::Range(0..1))?.stamp != copy.piece.stamp {
-            return Ok(None);
-        }
-        copy.adopt();
+    // What was copied earlier may be out of date. A shard's stamp is known already.
+    let has_seen = storage.known().has_seen(&bare);
+    if !copy.is_checked && !has_seen && fetch_from_source(storage, path, Part::Range(0..1))?.stamp != copy.piece.stamp {
+        return Ok(None);
     }
     let is_current = !is_url(path) || storage.known().is_unchanged(&bare, &copy.piece.stamp);
+    if is_current && !copy.is_checked {
+        copy.adopt();
+    }
     Ok(is_current.then_some(copy.piece))
 }
 

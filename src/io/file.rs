@@ -28,14 +28,17 @@ use crate::workers::lock;
 pub(super) const BLOCK: u64 = 64 << 10;
 /// A read that starts within this of the last block's end is taken for going on, and reads further ahead.
 const NEAR: u64 = 1 << 20;
-const MOST_AHEAD: u64 = 4 << 20;
-const MOST_HELD: usize = 16 << 20;
+const MOST_AHEAD: u64 = 2 << 20;
+/// Beside the latest request's. Dozens of shards are listed at once.
+const MOST_HELD: usize = 1 << 20;
 
 pub(crate) struct OpenFile {
     path: Arc<Path>,
     stamp: Stamp,
     way: Way,
     held: Mutex<Held>,
+    /// Whether its reads count among the loader's requests.
+    pub(super) is_counted: bool,
 }
 
 enum Way {
@@ -55,14 +58,14 @@ struct Held {
 }
 
 impl Held {
-    fn add(&mut self, piece: Piece) {
+    fn add(&mut self, pieces: Vec<Piece>) {
         while self.bytes > MOST_HELD
             && let Some(oldest) = self.pieces.pop_front()
         {
             self.bytes -= oldest.bytes.len();
         }
-        self.bytes += piece.bytes.len();
-        self.pieces.push_back(piece);
+        self.bytes += pieces.iter().map(|piece| piece.bytes.len()).sum::<usize>();
+        self.pieces.extend(pieces);
     }
 
     /// From `offset` to the end of the piece that has it.
@@ -80,13 +83,25 @@ impl OpenFile {
                 return Ok(Self::from_piece(shared, piece, false));
             }
             let stamp = tree::object_stamp(path).map_err(|error| unless_missing(path, error))?;
-            return Ok(Self { path: shared, stamp, way: Way::Requests { caches: false }, held: Mutex::default() });
+            return Ok(Self {
+                path: shared,
+                stamp,
+                way: Way::Requests { caches: false },
+                held: Mutex::default(),
+                is_counted: true,
+            });
         }
         let (stamp, file) = on_disk(&shared, 0, |_| {
             let file = File::open(path)?;
             Ok((Stamp::from_metadata(&file.metadata()?), file))
         })?;
-        Ok(Self { path: shared, stamp, way: Way::Descriptor(Mutex::new(file.into())), held: Mutex::default() })
+        Ok(Self {
+            path: shared,
+            stamp,
+            way: Way::Descriptor(Mutex::new(file.into())),
+            held: Mutex::default(),
+            is_counted: true,
+        })
     }
 
     /// For an archive. Of an object, the one request that tells its size also brings the directory at its end.
@@ -101,8 +116,9 @@ impl OpenFile {
     }
 
     pub(super) fn from_piece(path: Arc<Path>, piece: Piece, caches: bool) -> Self {
-        let file = Self { path, stamp: piece.stamp, way: Way::Requests { caches }, held: Mutex::default() };
-        lock(&file.held).add(piece);
+        let file =
+            Self { path, stamp: piece.stamp, way: Way::Requests { caches }, held: Mutex::default(), is_counted: true };
+        lock(&file.held).add(vec![piece]);
         file
     }
 
@@ -132,7 +148,7 @@ impl OpenFile {
                 vec![Piece { start: range.start, bytes, stamp: self.stamp }]
             }
         };
-        pieces.into_iter().for_each(|piece| lock(&self.held).add(piece));
+        lock(&self.held).add(pieces);
         Ok(())
     }
 
@@ -172,7 +188,7 @@ impl OpenFile {
     }
 
     fn read_from_disk(&self, file: &Mutex<Arc<File>>, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        on_disk(&self.path, buffer.len() as u64, |failures| {
+        on_disk(&self.path, if self.is_counted { buffer.len() as u64 } else { 0 }, |failures| {
             if failures > 0 {
                 let fresh = File::open(&self.path)?;
                 if fresh.metadata()?.len() != self.len() {
@@ -200,7 +216,7 @@ impl OpenFile {
             return Err(io::Error::other("it changed while it was being read"));
         }
         let mut held = lock(&self.held);
-        pieces.into_iter().for_each(|piece| held.add(piece));
+        held.add(pieces);
         held.rest_from(offset).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 }

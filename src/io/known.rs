@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::piece::Piece;
 use super::stamp::{Object, Stamp};
 use crate::digest::digest;
-use crate::secrets::WebUrl;
 
 /// Shards come first. Where each clip is an object, this bounds the memory to about 35 MB.
 const MOST_VERSIONS: usize = 1 << 20;
@@ -18,8 +17,6 @@ pub(super) type Names = Arc<Vec<(String, Object)>>;
 
 #[derive(Default)]
 pub(super) struct Known {
-    /// The password and query of each URL that the user gave with either.
-    secrets: HashMap<PathBuf, (Option<String>, Option<String>)>,
     /// Digests of each object's name and of the stamp that it had first.
     versions: HashMap<u64, u64>,
     /// Only while tables are being opened, which asks the same again and again.
@@ -41,25 +38,11 @@ fn short_digest(bytes: &[u8]) -> u64 {
 
 impl Known {
     pub(super) fn for_forked_child(&self) -> Self {
-        Self { secrets: self.secrets.clone(), versions: self.versions.clone(), answers: None }
+        Self { versions: self.versions.clone(), answers: None }
     }
 
-    pub(super) fn keep_secrets(&mut self, bare: &Path, url: &WebUrl) {
-        self.secrets.insert(bare.into(), (url.user.map(String::from), url.query.map(String::from)));
-    }
-
-    /// The URL to ask for: `path`, with the secrets of the nearest one above it.
-    pub(super) fn with_secrets(&self, path: &Path) -> String {
-        let text = path.to_string_lossy();
-        let kept = path.ancestors().find_map(|above| self.secrets.get(above));
-        match (WebUrl::parse(&text), kept) {
-            (Some(url), Some((user, query))) if !url.has_secret() => {
-                let user = user.as_ref().map_or(String::new(), |user| format!("{user}@"));
-                let query = query.as_deref().or(url.query).map_or(String::new(), |query| format!("?{query}"));
-                [url.scheme, &user, url.place, &query].concat()
-            }
-            _ => text.into_owned(),
-        }
+    pub(super) fn has_seen(&self, bare: &Path) -> bool {
+        self.versions.contains_key(&short_digest(bare.as_os_str().as_encoded_bytes()))
     }
 
     /// Whether the object is as it first was; the first time, it is.

@@ -1,6 +1,7 @@
 //! Paths that may be URLs. Those travel as paths too, so that only this folder has to tell them apart.
 
 use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 
 use super::storage::Storage;
 use crate::digest::{digest, hex};
@@ -51,9 +52,13 @@ pub(crate) fn is_relative(path: &Path) -> bool {
     path.is_relative() && !is_url(path)
 }
 
-/// `path` from `folder`, unless it is absolute or a URL.
+/// `path` from `folder`, unless it is absolute or a URL. On a web server too, it is a file's name, with nothing escaped.
 pub(crate) fn join(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
-    if is_url(path.as_ref()) { path.as_ref().into() } else { folder.join(path) }
+    match path.as_ref() {
+        url if is_url(url) => url.into(),
+        path if can_be_listed(folder) || path.is_absolute() => folder.join(path),
+        path => folder.join(path.to_string_lossy().replace('%', "%25").replace('?', "%3F")),
+    }
 }
 
 /// A path that the user gave, as one that holds in any working folder and can be stored.
@@ -80,7 +85,7 @@ fn locate_as(path: &Path, bare: impl Fn(&WebUrl) -> PathBuf) -> Result<PathBuf> 
         return Ok(path.into());
     }
     let bare = bare(&url);
-    Storage::with(|storage| storage.known().keep_secrets(&bare, &url));
+    Storage::with(|storage| storage.secrets.write().unwrap_or_else(PoisonError::into_inner).keep(&bare, &url));
     Ok(bare)
 }
 
@@ -109,6 +114,7 @@ mod tests {
         let first = located("http://host/get?id=1&sig=a");
         assert_eq!([&located("http://host/get?sig=b&id=1"), &located(&first)], [&first; 2]);
         assert!(first != located("http://host/get?id=2&sig=a") && !first.contains("id="));
+        assert!(located("http://host/get?token=1") != located("http://host/get?token=2"));
         assert_eq!(join(Path::new("/root"), "s3://b/a?.wav"), Path::new("s3://b/a?.wav"));
         assert!(locate(Path::new("gs://bucket/a")).unwrap_err().to_string().contains("only URLs"));
     }

@@ -19,6 +19,7 @@ mod piece;
 #[cfg_attr(feature = "remote", path = "remote/mod.rs")]
 #[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
 mod remote;
+mod secrets;
 pub(crate) mod section;
 mod snapshot;
 mod source;

@@ -83,10 +83,11 @@ impl OpenFiles {
             let mut pieces = Storage::with(|storage| fetch(storage, &path, &[range], caches))?;
             return work(&OpenFile::from_piece(path, pieces.swap_remove(0), caches));
         }
-        let kept = match self.files.iter().position(|kept| is_this(&kept.0)) {
+        let mut kept = match self.files.iter().position(|kept| is_this(&kept.0)) {
             Some(place) => self.files.remove(place),
             None => Kept::new(OpenFile::open(path)?),
         };
+        kept.0.is_counted = !matches!(to, Use::Line);
         if matches!(to, Use::Whole(..)) || storage.is_some_and(|storage| storage.is_slow()) {
             kept.0.hold(range)?;
         }

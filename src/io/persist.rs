@@ -155,7 +155,9 @@ impl Tries<'_> {
             self.storage.under_way().time_out(self.path, &hidden(&cause));
             return Err(give_up(self.path, io::ErrorKind::TimedOut, &cause));
         }
-        if !std::mem::replace(&mut self.has_had_outage, true) {
+        // A straggler is nothing to worry about.
+        let is_straggler = self.failed == 1 && cause.kind() == io::ErrorKind::TimedOut;
+        if !is_straggler && !std::mem::replace(&mut self.has_had_outage, true) {
             self.report(&cause);
         }
         self.storage.retries.fetch_add(1, Relaxed);

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::{Arc, Once};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -18,6 +18,7 @@ use super::folder::private_folder;
 
 /// A copy that no job has opened for so long is removed. That does no harm to one that still has it mapped.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
+const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(10);
 
 /// The bytes of `file`, unless they are not sound. `name` differs where the content does.
 pub(crate) fn snapshot(file: OpenFile, name: &str, is_sound: &dyn Fn(&[u8]) -> bool) -> Option<Bytes> {
@@ -44,8 +45,10 @@ fn copy(file: &Arc<OpenFile>, path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     TIDIED.call_once(|| remove_old_copies(folder));
     // Ranks start together, and one copy at a time is room enough.
-    let turn = File::open(folder)?;
-    let _ = turn.lock();
+    let (turn, start) = (File::create(path.with_extension("lock"))?, Instant::now());
+    while matches!(turn.try_lock(), Err(fs::TryLockError::WouldBlock)) && start.elapsed() < WAIT_FOR_ANOTHER {
+        std::thread::sleep(Duration::from_millis(5));
+    }
     let write = || {
         let copy = AtomicFile::create(path).map_err(io::Error::other)?;
         io::copy(&mut BufReader::with_capacity(1 << 20, Stream::new(Arc::clone(file), 0)), &mut copy.file())?;

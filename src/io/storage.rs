@@ -2,17 +2,18 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
 use std::time::Duration;
 
 use super::disk_cache::DiskCache;
 use super::known::{Answers, Known};
+use super::secrets::Secrets;
 use super::under_way::UnderWay;
 use crate::error::{Result, warn};
 use crate::per_process::PerProcess;
 use crate::scope::{self, Reads, Scope};
 use crate::timing::Timings;
-use crate::workers::{lock, most_waiting, try_map};
+use crate::workers::{Workers, lock, most_waiting, try_map};
 
 /// From this latency on, a wait costs more than giving its core to another thread does.
 const SLOW: Duration = Duration::from_micros(500);
@@ -32,6 +33,8 @@ pub(crate) struct Storage {
     /// A running mean, in nanoseconds.
     latency: AtomicU64,
     has_read_urls: AtomicBool,
+    /// Only opening writes here, so a forked child never finds it locked against reading.
+    pub(super) secrets: RwLock<Secrets>,
     own: PerProcess<Own>,
 }
 
@@ -39,6 +42,8 @@ pub(crate) struct Storage {
 struct Own {
     under_way: Mutex<UnderWay>,
     known: Mutex<Known>,
+    /// The threads that `map_reads` has added.
+    helpers: Mutex<usize>,
     /// Its type is left to `remote`, which may not be built.
     client: OnceLock<Box<dyn Any + Send + Sync>>,
 }
@@ -51,13 +56,33 @@ impl Storage {
 
     fn with_cache(deadline: Duration, disk_cache: Option<DiskCache>) -> Arc<Self> {
         let ([requests, bytes, retries, troubles, latency], has_read_urls) = Default::default();
-        let own = PerProcess::new();
-        Arc::new(Self { deadline, disk_cache, requests, bytes, retries, troubles, latency, has_read_urls, own })
+        let (secrets, own) = (RwLock::default(), PerProcess::new());
+        Arc::new(Self {
+            deadline,
+            disk_cache,
+            requests,
+            bytes,
+            retries,
+            troubles,
+            latency,
+            has_read_urls,
+            secrets,
+            own,
+        })
     }
 
     /// All that `work` reads goes through this, on whichever thread.
     pub(crate) fn run<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         Scope::current().with_reads(Arc::clone(self) as _).run(work)
+    }
+
+    /// The same on a thread of its own, so that this one can tell if a read hangs.
+    pub(crate) fn run_watched<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let aside = Workers::<()>::new(1)?;
+        self.run(|| aside.submit(move |()| work()).wait())
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
@@ -158,6 +183,27 @@ impl Reads for Storage {
     }
 }
 
+/// A share of the threads that one loader may add. Calls nest, and would otherwise multiply them.
+struct Helpers<'a> {
+    in_use: &'a Mutex<usize>,
+    count: usize,
+}
+
+impl<'a> Helpers<'a> {
+    fn take(in_use: &'a Mutex<usize>, wanted: usize) -> Self {
+        let mut all = lock(in_use);
+        let count = wanted.min(most_waiting().saturating_sub(*all));
+        *all += count;
+        Self { in_use, count }
+    }
+}
+
+impl Drop for Helpers<'_> {
+    fn drop(&mut self) {
+        *lock(self.in_use) -= self.count;
+    }
+}
+
 /// As [`try_map`], for work that is mostly reads. Where those turn out to be slow, it takes more threads.
 ///
 /// `callers` is how many threads may be doing this at once.
@@ -169,13 +215,13 @@ pub(crate) fn map_reads<T: Send>(
     const MOST_THREADS: usize = 64;
     let (storage, mut made) = (Storage::current(), Vec::with_capacity(len));
     while made.len() < len {
-        let is_slow = storage.as_ref().is_some_and(|storage| storage.is_slow() || storage.has_read_urls());
+        let slow = storage.as_deref().filter(|storage| storage.is_slow() || storage.has_read_urls());
         let (first, rest) = (made.len(), len - made.len());
+        let wanted = MOST_THREADS.min(most_waiting() / callers).min(rest).saturating_sub(threads);
+        let helpers = slow.map(|storage| Helpers::take(&storage.own().helpers, wanted));
         // Each round is as long as all before it, so that few threads idle at their ends.
-        let (threads, count) = match is_slow {
-            true => (threads.max(MOST_THREADS.min(most_waiting() / callers)), rest),
-            false => (threads, rest.min(first.max(4 * threads))),
-        };
+        let count = if slow.is_some() { rest } else { rest.min(first.max(4 * threads)) };
+        let threads = threads + helpers.as_ref().map_or(0, |helpers| helpers.count);
         made.extend(try_map(threads, count, |number| work(first + number))?);
     }
     Ok(made)

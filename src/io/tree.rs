@@ -89,9 +89,11 @@ fn ask_for_object(storage: &Storage, path: &Path) -> io::Result<Option<Object>> 
     if can_be_listed(path) && !was_given_up(&error) && (is_missing || error.kind() == ErrorKind::PermissionDenied) {
         match remote::list(storage, &shared, remote::Depth::Any) {
             Ok(first) if !first.is_empty() => return Ok(Some(None)),
-            Err(other) if is_missing && other.kind() == ErrorKind::PermissionDenied && remote::is_bucket(path) => {
-                return Err(other);
+            Err(other) if is_missing && other.kind() == ErrorKind::PermissionDenied => {
+                let cause = format!("there is no such object, and it cannot be listed as a folder: {other}");
+                return Err(io::Error::new(ErrorKind::NotFound, cause));
             }
+            Err(other) if is_missing && other.kind() != ErrorKind::NotFound => return Err(other),
             Err(other) if was_given_up(&other) => return Err(other),
             _ => {}
         }
@@ -143,9 +145,9 @@ pub(crate) fn list_names(folder: &Path) -> Result<Vec<String>> {
     }
 }
 
-/// Every object and folder below a prefix of a bucket, by its path from there. It takes a request for each thousand,
-/// and spares one for each folder that is then listed.
-pub(crate) fn list_tree(top: &Path) -> Result<Vec<String>> {
+/// Learns all that is below a prefix of a bucket. That takes a request for each thousand objects, and spares one for
+/// each folder that is then listed.
+pub(crate) fn list_tree(top: &Path) -> Result<()> {
     Storage::with(|storage| {
         let mut folders = BTreeMap::<String, Vec<_>>::from([(String::new(), Vec::new())]);
         for (key, object) in remote::list(storage, &top.into(), remote::Depth::All).at("list", top)? {
@@ -160,13 +162,10 @@ pub(crate) fn list_tree(top: &Path) -> Result<Vec<String>> {
                 (path, object) = (folder, None);
             }
         }
-        let mut paths = Vec::new();
         for (folder, names) in folders {
-            let path =
-                |(name, _): &(String, _)| if folder.is_empty() { name.clone() } else { format!("{folder}/{name}") };
-            paths.extend(remember(storage, top.join(&folder), names).iter().map(path));
+            remember(storage, top.join(folder), names);
         }
-        Ok(paths)
+        Ok(())
     })
 }
 

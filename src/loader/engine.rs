@@ -122,8 +122,9 @@ impl Engine {
         const TASK: &str = "making a loader";
         let dataset = Dataset::open(blueprint, group)?;
         let (shared, report) = (group.or_alone(), group.rank() == 0);
-        let bad_rows = shared.agree(TASK, dataset.storage.run(|| BadRows::new(&dataset, report)))?;
-        let fixed = dataset.storage.run(|| fixed_batch_ranks(&dataset, report));
+        let [for_rows, for_cache] = [(); 2].map(|()| Arc::clone(&dataset));
+        let bad_rows = shared.agree(TASK, dataset.storage.run_watched(move || BadRows::new(&for_rows, report)))?;
+        let fixed = dataset.storage.run_watched(move || fixed_batch_ranks(&for_cache, report));
         let (batch_ranks, batch_ranks_source) = shared.agree(TASK, fixed)?.unzip();
         let batch_ranks = batch_ranks.unwrap_or(group.size());
         shared.expect_same("batch_ranks", batch_ranks)?;
@@ -149,7 +150,7 @@ impl Engine {
         // A forked child starts threads of its own, and must not touch the locks that its parent's held.
         std::mem::forget(self.fetcher.take_if(|fetcher| fetcher.is_inherited()));
         let storage = &self.dataset.storage;
-        let start = || storage.run(|| Fetcher::new(&self.dataset, &self.group, epoch, batch_ranks, place));
+        let start = || Fetcher::new(&self.dataset, &self.group, epoch, batch_ranks, place);
         let mut fetcher = match self.fetcher.take().map_or_else(start, Ok) {
             Ok(fetcher) => fetcher,
             Err(error) => return (Err(error), place),

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::bad_rows::{BadRows, Draw};
@@ -149,8 +150,11 @@ impl Fetcher {
         place: Place,
     ) -> Result<Self> {
         dataset.storage.forget_reads();
-        let open = |cache| Replay::open(cache, epoch, &dataset.origin(batch_ranks), group.rank() == 0);
-        let replay = dataset.job.common.folders.cache.as_deref().map(open).transpose()?.flatten().map(Arc::new);
+        let open = |cache: PathBuf| {
+            let (origin, report) = (dataset.origin(batch_ranks), group.rank() == 0);
+            dataset.storage.run_watched(move || Replay::open(&cache, epoch, &origin, report))
+        };
+        let replay = dataset.job.common.folders.cache.clone().map(open).transpose()?.flatten().map(Arc::new);
         let plan = dataset.schedule.steps(epoch, batch_ranks, place.step)?;
         Ok(Self {
             dataset: Arc::clone(dataset),

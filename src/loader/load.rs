@@ -10,6 +10,7 @@ use crate::audio::owned;
 use crate::error::{Error, Result};
 use crate::output::{Maker, amplify, mix};
 use crate::plan::{Pick, RowRef};
+use crate::scope;
 use crate::table::{Cell, Row};
 use crate::tensor::Value;
 use crate::timing::{Stage, in_stage};
@@ -50,6 +51,8 @@ impl Dataset {
                 row.cells.extend(self.job.transforms.crop.map(|_| Cell::Json(sound.offset.into())));
                 self.values(&row, &sound.samples)
             });
+            // Another job may collate this row before this job's own end has shown an outage.
+            scope::check()?;
             Ok(match values {
                 Ok(values) => Loaded::Item(Item { id, values }),
                 Err(cause) if cause.is_for_lack_of_memory() => return Err(self.blame(pick.row, cause)),

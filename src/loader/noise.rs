@@ -9,6 +9,7 @@ use super::sound::read_window;
 use crate::error::{Error, Result};
 use crate::plan::RowRef;
 use crate::rng::Stream;
+use crate::scope;
 use crate::workers::lock;
 
 /// A clip that fails is replaced by the next draw, so many times at most.
@@ -102,7 +103,7 @@ impl NoiseSource for NoiseCorpus {
                 Err(cause) if cause.is_for_lack_of_memory() => return Err(self.dataset.blame(row, cause)),
                 Err(cause) => format!("as noise: {cause}"),
             };
-            crate::scope::check()?;
+            scope::check()?;
             lock(&self.bad_rows).record_window(row, &cause)?;
             tries += 1;
             if tries == MOST_TRIES {

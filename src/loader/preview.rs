@@ -9,7 +9,7 @@ use super::load::Sound;
 use super::rows::Scratch;
 use crate::audio::wav_file;
 use crate::error::{Error, IoContext, Result};
-use crate::io::atomic;
+use crate::io::{atomic, refuse_url};
 use crate::output::Frames;
 use crate::plan::Pick;
 use crate::table::{Cell, Row};
@@ -21,6 +21,7 @@ const LONGEST_NAME: usize = 48;
 
 /// Returns the files that it wrote.
 pub(super) fn save(dataset: &Dataset, batch_ranks: usize, folder: &Path) -> Result<Vec<PathBuf>> {
+    refuse_url(folder)?;
     std::fs::create_dir_all(folder).at("create", folder)?;
     // One from each step where there are enough, since a step's rows may all be of one length.
     let each = ROWS.div_ceil(dataset.schedule.count(1, batch_ranks)?.max(1) as usize);

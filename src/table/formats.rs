@@ -79,6 +79,13 @@ pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Fo
         }
         _ => {}
     }
+    let start = line.trim_ascii().to_ascii_lowercase();
+    if !io::can_be_listed(path) && (start.starts_with(b"<!doctype html") || start.starts_with(b"<html")) {
+        return Err(Error::file(
+            path,
+            "this is a web page; a web server cannot be listed, so name a manifest or shards",
+        ));
+    }
     if line.contains(&0) {
         let cause = "this is not UTF-8 text (UTF-16 needs its byte order mark), nor a corpus of any other format";
         return Err(Error::line(path, 1, format!("{cause}: {}", names().join(", "))));

@@ -80,10 +80,16 @@ pub(super) fn open(
 }
 
 /// Copies the shard's listing into a portable index, if that needs it.
-pub(super) fn publish(folder: &Path, path: &Path, format: &Format, reading: &Reading, opening: &Opening) -> Result<()> {
-    let Some(slot) = slot_in(folder, path, format, reading, opening) else { return Ok(()) };
+pub(super) fn publish(
+    folder: &Path,
+    path: &Path,
+    format: &Format,
+    reading: &Reading,
+    opening: &Opening,
+) -> Result<Option<PathBuf>> {
+    let Some(slot) = slot_in(folder, path, format, reading, opening) else { return Ok(None) };
     let (note, shelf) = find_or_list(path, format, reading, opening)?;
-    slot.publish(&note, &shelf)
+    slot.publish(&note, &shelf).map(Some)
 }
 
 impl RowParser for Parser {

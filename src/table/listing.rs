@@ -19,11 +19,12 @@ use super::plain_text::PlainText;
 use super::published::Slot;
 use super::reading::{Reading, spelt};
 use super::row::utf8;
-use super::shelf::{NewFile, Shelf};
+use super::shelf::{NewFile, Shelf, refuse_secrets};
 use crate::digest::digest;
 use crate::error::{Error, IoContext, Result};
 use crate::io::{self, OpenFile, Stamp, each_block, map_reads};
 use crate::progress::Progress;
+use crate::secrets::hidden;
 
 /// Raise it when a kind of corpus comes to be listed otherwise, or [`Note`] changes.
 const VERSION: u32 = 1;
@@ -133,6 +134,9 @@ impl Listing {
     }
 
     pub(super) fn push(&mut self, entry: Entry) -> Result<()> {
+        if let Audio::File(path) | Audio::Within { path, .. } = &entry.audio {
+            refuse_secrets(path.as_os_str().as_bytes(), &self.path)?;
+        }
         self.note.has_rows = true;
         self.note.has_files |= matches!(entry.audio, Audio::File(_));
         self.note.has_windows |= entry.window.is_some();
@@ -142,7 +146,7 @@ impl Listing {
 
     /// A bad row. `cause` names the file, without its folder, and the line or member.
     pub(super) fn push_bad(&mut self, id: &str, cause: &str) -> Result<()> {
-        self.write(&Line::bad(id, cause))
+        self.write(&Line::bad(&hidden(id), &hidden(cause)))
     }
 
     fn write(&mut self, line: &Line) -> Result<()> {
@@ -190,7 +194,7 @@ impl Listing {
             shelf: shelf.clone(),
             ignored: Some(index_dir).filter(|index| !path.starts_with(index)),
             asked_for_audio: AtomicBool::new(false),
-            lines: shelf.create_text("jsonl", path)?,
+            lines: shelf.create("jsonl")?,
             unpacked: None,
             names: FieldNames::default(),
             stamps: Vec::new(),

@@ -69,7 +69,9 @@ fn find_root(table: &Table, parser: &Parser, is_common_voice: bool) -> Result<Pa
     let folder = table.path.parent().unwrap_or(&table.path);
     let clips = Some(folder.join("clips"))
         .filter(|clips| is_common_voice && (!io::can_be_listed(clips) || io::is_folder(clips)));
-    let roots: Vec<PathBuf> = clips.into_iter().chain([folder.into()]).chain(std::env::current_dir().ok()).collect();
+    // A server that forbids a clip must not let a local file of that name stand in.
+    let working = std::env::current_dir().ok().filter(|_| !io::is_url(folder));
+    let roots: Vec<PathBuf> = clips.into_iter().chain([folder.into()]).chain(working).collect();
     let chunk = table.read_chunk(0)?;
     let rows = (1..).zip(chunk.lines()).filter(|&(_, (offset, line))| table.is_row(offset, line));
     let mut files = Vec::new();
@@ -80,7 +82,11 @@ fn find_root(table: &Table, parser: &Parser, is_common_voice: bool) -> Result<Pa
             Clip::from_cell(Path::new(""), &cell).map(|clip| clip.path).ok().filter(|path| io::is_relative(path)),
         );
     }
-    Ok(roots.iter().find(|root| files.iter().any(|file| io::exists(&root.join(file)))).unwrap_or(&roots[0]).clone())
+    Ok(roots
+        .iter()
+        .find(|root| files.iter().any(|file| io::exists(&io::join(root, file))))
+        .unwrap_or(&roots[0])
+        .clone())
 }
 
 impl Parser {

@@ -10,7 +10,7 @@ use super::header::Header;
 use super::quoted::first_quoted_cell;
 use super::row::{Row, RowParser};
 use crate::error::{Error, Result, warn};
-use crate::io::{OpenFile, Stamp, exists, is_url};
+use crate::io::{OpenFile, Stamp, exists, is_url, metadata};
 use crate::progress::Progress;
 
 /// What opening a shard needs of the loader.
@@ -29,7 +29,7 @@ pub(crate) struct Opening {
 pub(super) trait Origin: Send + Sync {
     fn open_again(&self) -> Result<()>;
 
-    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()>;
+    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<Option<PathBuf>>;
 }
 
 pub(crate) struct Table {
@@ -105,9 +105,19 @@ impl Table {
         }
     }
 
-    /// Copies its listing into the portable index in `folder`, if that needs it.
-    pub(crate) fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()> {
-        self.origin.as_ref().map_or(Ok(()), |origin| origin.publish_listing(folder, progress))
+    /// Copies its listing into the portable index in `folder`, if that needs it, and says where.
+    pub(crate) fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<Option<PathBuf>> {
+        self.origin.as_ref().map_or(Ok(None), |origin| origin.publish_listing(folder, progress))
+    }
+
+    /// The sizes of the first rows' files, which tell two tables of the same text and other audio apart.
+    pub(crate) fn first_sizes(&self) -> Result<Vec<Option<u64>>> {
+        const ROWS: usize = 8;
+        let chunk = self.read_chunk(0)?;
+        let rows = chunk.lines().filter(|&(offset, line)| self.is_row(offset, line)).take(ROWS);
+        let mut files: Vec<_> = rows.filter_map(|(_, line)| Some(self.row(line).ok()?.clip.ok()?.path)).collect();
+        files.dedup();
+        Ok(files.iter().map(|file| metadata(file).ok().map(|found| found.stamp.len)).collect())
     }
 
     pub(crate) fn chunks(&self) -> u64 {

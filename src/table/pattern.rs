@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
-use crate::io::{self, map_reads};
+use crate::io::{self, Kind, map_reads};
 
 const MOST_PATHS: usize = 1_000_000;
 const MOST_BRACES: usize = 64;
@@ -76,7 +76,7 @@ fn expand_url(url: &str) -> Result<Vec<PathBuf>> {
         let base = name.find(WILDCARDS).and_then(|wildcard| name[..wildcard].rfind('/'));
         match (io::metadata(path).at("read", path), base.map(|end| (Path::new(&name[..end]), &name[end + 1..]))) {
             (Ok(_), _) => Ok(vec![path.clone()]),
-            (Err(_), Some((base, rest))) if can_be_listed && io::is_url(base) => matches_in_bucket(base, rest),
+            (Err(_), Some((base, rest))) if can_be_listed && io::is_url(base) => matches(base, rest),
             (Err(error), Some(_)) if name.contains('*') && error.is_not_found() => Err(Error::file(
                 path,
                 "only a bucket can be searched; name the shards by a range, as in {000..127}.tar",
@@ -87,32 +87,48 @@ fn expand_url(url: &str) -> Result<Vec<PathBuf>> {
     Ok(map_reads((1, 1), paths.len(), one)?.concat())
 }
 
-fn matches_in_bucket(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let pattern = glob::Pattern::new(name).map_err(|error| Error::file(&base.join(name), error.msg))?;
-    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-    let all = if name.contains('/') || name.contains("**") { io::list_tree(base)? } else { io::list_names(base)? };
-    let found = all.into_iter().filter(|path| pattern.matches_with(path, options)).map(|path| base.join(path));
-    in_order(found.collect(), base, name)
+/// The glob crate's own walk would take an outage for a file that is not there.
+fn walk(path: PathBuf, parts: &[&str], above: &mut Vec<[u64; 2]>, found: &mut Vec<PathBuf>) -> Result<()> {
+    let Ok(metadata) = io::metadata(&path) else {
+        // A link that leads nowhere is a shard that is missing, and opening it says so.
+        found.extend((parts.is_empty() && path.is_symlink()).then_some(path));
+        return Ok(());
+    };
+    let [part, rest @ ..] = parts else {
+        found.push(path);
+        return Ok(());
+    };
+    if metadata.kind != Kind::Folder || (*part == "**" && above.contains(&metadata.identity)) {
+        return Ok(());
+    }
+    if !part.contains(WILDCARDS) {
+        return walk(if part.is_empty() { path } else { path.join(part) }, rest, above, found);
+    }
+    let mut names = io::list(&path)?;
+    if *part == "**" {
+        walk(path.clone(), rest, &mut Vec::new(), found)?;
+        above.push(metadata.identity);
+        names.retain(|(_, kind)| *kind != Kind::File);
+        names.iter().try_for_each(|(name, _)| walk(path.join(name), parts, above, found))?;
+        above.pop();
+        return Ok(());
+    }
+    let pattern = glob::Pattern::new(part).map_err(|error| Error::file(&path.join(part), error.msg))?;
+    names.retain(|(name, _)| name.to_str().is_some_and(|name| pattern.matches(name)));
+    names.iter().try_for_each(|(name, _)| walk(path.join(name), rest, above, found))
 }
 
 fn matches(base: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let whole = base.join(name);
-    let literal = base.to_str().map(glob::Pattern::escape).ok_or_else(|| Error::file(base, "its name is not UTF-8"))?;
-    let all = glob::glob(&format!("{}/{name}", literal.trim_end_matches('/')));
-    let all = all.map_err(|error| Error::file(&whole, error.msg))?.map(|path| {
-        path.or_else(|error| {
-            let folder = error.path().to_owned();
-            Err(error.into()).at("list", &folder)
-        })
-    });
-    in_order(all.collect::<Result<_>>()?, base, name)
-}
-
-fn in_order(mut found: Vec<PathBuf>, base: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    // As in a shell, hidden files are matched only by name. The crate's own option panics on names that are not UTF-8.
+    if io::is_url(base) && name.contains('/') {
+        io::list_tree(base)?;
+    }
+    let mut found = Vec::new();
+    walk(base.into(), &name.split('/').collect::<Vec<_>>(), &mut Vec::new(), &mut found)?;
+    // As in a shell, hidden files are matched only by name.
     let has_hidden = |path: &Path| path.iter().any(|part| part != ".." && part.as_encoded_bytes().starts_with(b"."));
     found.retain(|path| has_hidden(Path::new(name)) || !path.strip_prefix(base).is_ok_and(has_hidden));
     found.sort();
+    found.dedup();
     if found.is_empty() { Err(Error::file(&base.join(name), "nothing matches this pattern")) } else { Ok(found) }
 }
 

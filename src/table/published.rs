@@ -14,8 +14,8 @@ use crate::io::atomic::{self, AtomicFile};
 use crate::io::{self, Kind, OpenFile, Source, each_block};
 use crate::progress::Progress;
 
-/// A tar's first header has the first member's name, size and time; a gzip ends in its checksum.
-const END_BYTES: u64 = 512;
+/// It reaches past a tar's first headers and its padding, which are alike in many, into the clips.
+const END_BYTES: u64 = 16 << 10;
 
 /// Where a shard's listing would be.
 pub(super) struct Slot<'a> {
@@ -91,8 +91,8 @@ impl Slot<'_> {
         Some(if rest.as_os_str().is_empty() { folder.into() } else { folder.join(rest) })
     }
 
-    /// Copies a listing here from its `shelf`.
-    pub(super) fn publish(&self, note: &Note, shelf: &Path) -> Result<()> {
+    /// Copies a listing here from its `shelf`, and returns where it is found.
+    pub(super) fn publish(&self, note: &Note, shelf: &Path) -> Result<PathBuf> {
         for name in note.unpacked.iter().chain([&note.lines]) {
             copy(&shelf.join(name), &self.folder.join(name), self.progress)?;
         }
@@ -105,16 +105,18 @@ impl Slot<'_> {
             has: [note.has_rows, note.has_files, note.has_windows],
             inputs: note.inputs.iter().map(Path::new).map(input).collect::<Result<_>>()?,
         };
-        atomic::write(&self.path()?, &rmp_serde::to_vec(&published).map_err(Error::invalid)?)
+        let path = self.path()?;
+        atomic::write(&path, &rmp_serde::to_vec(&published).map_err(Error::invalid)?).map(|()| path)
     }
 
     /// The note for the shard as it lies here, if it has one. Its files are named by their paths.
     pub(super) fn find(&self) -> Result<Option<Note>> {
         let path = self.path()?;
-        let bytes = match io::read(&path) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            bytes => bytes?,
-        };
+        // To those who may not list a bucket, what is missing is forbidden.
+        if !io::is_file(&path) {
+            return Ok(None);
+        }
+        let bytes = io::read(&path)?;
         let damaged = |cause| Error::file(&path, format!("it is damaged: {cause}"));
         let published: Published = rmp_serde::from_slice(&bytes).map_err(damaged)?;
         let mut inputs = Vec::new();

@@ -34,7 +34,10 @@ impl RootSearch {
         if listing.root().is_none() {
             candidates.extend(manifest.ancestors().skip(1).filter(is_place).map(PathBuf::from).map(below));
             candidates.dedup();
-            working = std::env::current_dir().ok().map(below).filter(|folder| !candidates.contains(folder));
+            working = std::env::current_dir()
+                .ok()
+                .map(below)
+                .filter(|folder| !candidates.contains(folder) && !io::is_url(manifest));
             candidates.extend(working.clone());
         }
         Self { candidates, working, misses: 0, first_miss: None, has_absolute: false }
@@ -57,14 +60,14 @@ impl RootSearch {
         use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
         let mut found = Vec::new();
         for folder in &self.candidates {
-            match io::metadata(&folder.join(path)) {
+            match io::metadata(&io::join(folder, path)) {
                 Err(error)
                     if matches!(
                         error.kind(),
                         NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
                     ) => {}
                 // An outage must not decide.
-                file => found.push((folder, file.map(|file| file.identity).at("read", &folder.join(path))?)),
+                file => found.push((folder, file.map(|file| file.identity).at("read", &io::join(folder, path))?)),
             }
         }
         let Some(&(root, file)) = found.first() else {
@@ -77,7 +80,7 @@ impl RootSearch {
                 format!("{path:?} is both in {root:?} and in {other:?}; set `root` to the folder that is meant");
             return Err(Error::file(listing.path(), cause));
         }
-        listing.depends_on(&root.join(path))?;
+        listing.depends_on(&io::join(root, path))?;
         listing.resolve_from(root);
         if self.working == Some(root.clone()) {
             listing.depends_on_working_folder();
@@ -90,7 +93,9 @@ impl RootSearch {
     pub(super) fn finish(&self, listing: &Listing) -> Result<()> {
         let first_miss = self.first_miss.as_ref().filter(|_| !self.has_absolute);
         let (Some(path), [nearest, others @ ..]) = (first_miss, &self.candidates[..]) else { return Ok(()) };
-        let elsewhere = if others.is_empty() { "" } else { ", in a folder above it, or in the working folder" };
+        let further =
+            if io::is_url(nearest) { " or above it" } else { ", in a folder above it, or in the working folder" };
+        let elsewhere = if others.is_empty() { "" } else { further };
         let cause = format!(
             "its audio, such as {path:?}, is not in {nearest:?}{elsewhere}; set `root` to where such paths start"
         );

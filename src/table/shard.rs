@@ -83,9 +83,9 @@ impl Origin for (Shard, Opening) {
         self.0.open_by_kind(&self.1).map(drop)
     }
 
-    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<()> {
-        let (Shard { path, kind: Kind::Any(shared), .. }, opening) = self else { return Ok(()) };
-        let Some(format) = formats::of(path, shared.reading.format.as_deref())? else { return Ok(()) };
+    fn publish_listing(&self, folder: &Path, progress: &Progress) -> Result<Option<PathBuf>> {
+        let (Shard { path, kind: Kind::Any(shared), .. }, opening) = self else { return Ok(None) };
+        let Some(format) = formats::of(path, shared.reading.format.as_deref())? else { return Ok(None) };
         listed::publish(
             folder,
             path,

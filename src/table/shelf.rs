@@ -8,14 +8,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::extensions::is_audio;
 use crate::digest::{digest, hex};
 use crate::error::{Error, IoContext, Result};
 use crate::io::atomic::{self, AtomicFile};
 use crate::io::{FileLock, Stamp, create_shared_folder, list_names};
 use crate::progress::Progress;
 use crate::scope;
-use crate::secrets::{WebUrl, urls_in};
+use crate::secrets::holds_secret;
 
 const BUFFER: usize = 256 << 10;
 const NOTE: &str = ".note";
@@ -128,7 +127,7 @@ impl NewFile {
     fn flush(&mut self, len: usize) -> Result<()> {
         self.progress.advance(0)?;
         let part = &self.buffer[..len];
-        self.text_of.as_ref().map_or(Ok(()), |shard| refuse_signed_audio(part, shard))?;
+        self.text_of.as_ref().map_or(Ok(()), |shard| refuse_secrets(part, shard))?;
         self.crc.update(part);
         self.file.write(part)?;
         self.buffer.drain(..len);
@@ -150,28 +149,13 @@ impl NewFile {
     }
 }
 
-/// An index is shared and copied, and outlives any signature. A link to a web page, in some other column, is let through.
-fn refuse_signed_audio(text: &[u8], shard: &Path) -> Result<()> {
-    if memchr::memmem::find(text, b"://").is_none() {
-        return Ok(());
+/// An index is shared and copied, and outlives any signature.
+pub(super) fn refuse_secrets(text: &[u8], shard: &Path) -> Result<()> {
+    let may_have_url = [&b"://"[..], br":\/"].iter().any(|mark| memchr::memmem::find(text, mark).is_some());
+    if may_have_url && holds_secret(&String::from_utf8_lossy(text)) {
+        let cause = "it has a URL with a signature or a password, which would be copied into the index; put that in \
+                     `root` and keep the paths relative, or list the URLs in a local file of plain TSV or JSON lines";
+        return Err(Error::file(shard, cause));
     }
-    let text = String::from_utf8_lossy(text);
-    let holds_audio = |url: &WebUrl| {
-        let name = url.place.split(',').next().unwrap_or_default();
-        name.rsplit_once('.').is_some_and(|(_, end)| is_audio(end) || ["tar", "zip"].contains(&end))
-    };
-    match urls_in(&text)
-        .filter_map(|place| WebUrl::parse(&text[place]))
-        .find(|url| url.has_secret() && holds_audio(url))
-    {
-        Some(url) => Err(Error::file(
-            shard,
-            format!(
-                "its audio, such as {}{}, has a signed URL or a password, which would be copied into the index; put that \
-             in `root` and keep the paths relative, or list the URLs in a local file of plain TSV or JSON lines",
-                url.scheme, url.place
-            ),
-        )),
-        None => Ok(()),
-    }
+    Ok(())
 }

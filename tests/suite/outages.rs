@@ -91,6 +91,24 @@ fn a_read_that_fails_or_hangs_for_good_is_one_error_that_names_its_file() {
 }
 
 #[test]
+fn a_folder_that_is_stale_for_a_moment_stays_in_its_glob() {
+    let corpus = Corpus::of(&[1]);
+    ["de", "en", "fr"].iter().for_each(|name| corpus.write(&format!("{name}/rows.tsv"), "audio\n../a0.wav\n"));
+    let outcome = run(&corpus, "inspect */rows.tsv --json", "FS_MATCH=en/rows FS_STAT_FAILS=3").succeeded();
+    assert!(outcome.json()["total"]["kept"] == 3 && outcome.stderr.contains("will try again"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_caches_side_file_that_hangs_is_named() {
+    let (corpus, group) = (Corpus::empty(), rankwise::Group::solo().unwrap());
+    fs::create_dir(corpus.path("00001")).unwrap();
+    Outcome::of(Command::new("mkfifo").arg(corpus.path("00001/rankwise.json"))).succeeded();
+    group.set_deadline(Some(std::time::Duration::from_millis(200)));
+    let mut replay = rankwise::cache::CachedBatchLoader::new(corpus.folder(), &group, &Default::default()).unwrap();
+    crate::support::assert_fails(replay.start_epoch(1), &["rankwise.json", "stalled"]);
+}
+
+#[test]
 fn a_slow_disk_has_many_reads_under_way_and_a_clip_is_one_of_them() {
     let corpus = Corpus::empty();
     let stored = ["flac", "mp3"].iter().flat_map(|kind| files(&in_tests("stored").join(kind)));

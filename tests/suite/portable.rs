@@ -77,6 +77,31 @@ fn what_has_changed_is_indexed_anew() {
 }
 
 #[test]
+fn tables_that_look_alike_get_their_own_rows_or_are_refused() {
+    let corpus = Corpus::empty();
+    let write =
+        |name: &str, clip: u64, len| corpus.write(&format!("{name}/{clip}.wav"), wav(16_000, 1, &noise(clip, len)));
+    (0..10).for_each(|clip| [("x", 900), ("y", 1800)].into_iter().for_each(|(name, len)| write(name, clip, len)));
+    corpus.write("de/0.tar", shard(0, 900));
+    corpus.write("en/0.tar", shard(5, 900));
+    settings(&corpus, "data: [x, y, de/0.tar, en/0.tar]; batch_size: 4; on_bad_row: fail").unwrap();
+    let without = warmed(corpus.folder());
+    let index_anew = || {
+        fs::remove_dir_all(corpus.path("cache")).unwrap();
+        rankwise(corpus.folder(), "index recipe.yaml --out index")
+    };
+    index_anew().succeeded();
+    assert!(warmed(corpus.folder()) == without);
+
+    // A host that has used the index takes up the new one.
+    write("x", 9, 16_000);
+    index_anew().succeeded();
+    assert!(warmed(corpus.folder()) != without);
+    (0..9).for_each(|clip| write("y", clip, 900));
+    index_anew().failed(&["/x and ", "could not be told apart"]);
+}
+
+#[test]
 fn other_tokenizers_take_the_clips_lengths_from_it() {
     let corpus = Corpus::of(&[6]);
     corpus.write_recipe("fixed_batch_size: 2");
@@ -92,7 +117,11 @@ fn ranks_share_out_the_work_and_write_the_same_files() {
     let corpus = corpus();
     rankwise(corpus.folder(), "index recipe.yaml --out alone").succeeded();
     Outcome::of(&mut rankwise_on(3, corpus.folder(), "index recipe.yaml --out shared")).succeeded();
-    assert!(files(&corpus.path("shared")) == files(&corpus.path("alone")));
+    let [shared, alone] = ["shared", "alone"].map(|name| {
+        fs::remove_file(corpus.path(name).join("rankwise-index")).unwrap();
+        files(&corpus.path(name))
+    });
+    assert!(shared == alone);
 }
 
 #[test]

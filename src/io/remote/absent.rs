@@ -18,10 +18,6 @@ fn absent<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "this build of rankwise lacks the Cargo feature `remote`"))
 }
 
-pub(super) fn is_bucket(_: &Path) -> bool {
-    false
-}
-
 pub(super) fn get(_: &Storage, _: &Arc<Path>, _: Part) -> io::Result<Piece> {
     absent()
 }

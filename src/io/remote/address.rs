@@ -9,7 +9,7 @@ use crate::secrets::WebUrl;
 
 /// All that a signature spells out.
 pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// A manifest's names are joined to a URL as they are. What is escaped already stays so.
+/// What is escaped already stays so.
 const NEVER_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`').add(b'\\');
 
 pub(super) enum Address {

@@ -45,7 +45,9 @@ pub(super) fn outage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>)
 impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
         match error {
-            ureq::Error::Timeout(_) => outage("the server is silent"),
+            ureq::Error::Timeout(_) => {
+                Self::Outage(io::Error::new(ErrorKind::TimedOut, "the server is silent"), Duration::ZERO)
+            }
             // A certificate that is not trusted, mostly.
             ureq::Error::Io(cause) if cause.kind() == ErrorKind::InvalidData => Self::Doubtful(cause),
             ureq::Error::Rustls(_) | ureq::Error::Tls(_) | ureq::Error::InvalidProxyUrl => {
@@ -56,6 +58,17 @@ impl From<ureq::Error> for Failure {
             ureq::Error::Io(cause) => outage(cause.to_string()),
             other => outage(other.to_string()),
         }
+    }
+}
+
+impl Failure {
+    /// An `s3://` URL does not say which server was asked.
+    fn at(mut self, server: Option<&str>) -> Self {
+        let (Self::Settled(cause) | Self::Doubtful(cause) | Self::Outage(cause, _)) = &mut self;
+        if let Some(server) = server.filter(|_| cause.kind() != ErrorKind::NotFound) {
+            *cause = io::Error::new(cause.kind(), format!("at {server}: {cause}"));
+        }
+        self
     }
 }
 
@@ -100,7 +113,7 @@ impl Client {
         range: Option<&str>,
         attempt: Try,
     ) -> Result<Response<Body>, Failure> {
-        let (s3, mut uri) = match address {
+        let (s3, uri) = match address {
             Address::Web(uri) => (None, uri.clone()),
             Address::S3 { bucket, key } => {
                 let s3 = self.s3.get_or_init(|| S3::from_environment(&self.agent)).as_ref();
@@ -108,6 +121,21 @@ impl Client {
                 (Some((s3, bucket, key)), s3.uri(bucket, key, query)?)
             }
         };
+        let server =
+            uri.authority().filter(|_| s3.is_some()).map(|at| at.as_str().rsplit('@').next().unwrap_or_default());
+        let server = server.map(String::from);
+        self.follow(storage, uri, s3, query, range, attempt).map_err(|failure| failure.at(server.as_deref()))
+    }
+
+    fn follow(
+        &self,
+        storage: &Storage,
+        mut uri: Uri,
+        s3: Option<(&S3, &String, &String)>,
+        query: &str,
+        range: Option<&str>,
+        attempt: Try,
+    ) -> Result<Response<Body>, Failure> {
         let mut own_server = uri.clone();
         for _ in 0..MOST_REDIRECTS {
             let signer = s3.filter(|_| is_same_server(&uri, &own_server));
@@ -182,9 +210,10 @@ fn refusal(response: &Response<Body>, code: Option<&str>, s3: Option<&S3>) -> Fa
             let asked = header(response, "retry-after").and_then(|seconds| seconds.trim().parse().ok());
             Failure::Outage(io::Error::other(answer), Duration::from_secs(asked.unwrap_or(0)))
         }
+        (404, Some("NoSuchBucket")) => Failure::Doubtful(io::Error::other(answer)),
         (404 | 410, _) => Failure::Doubtful(io::Error::from_raw_os_error(libc::ENOENT)),
         (401 | 403, _) | (_, Some("InvalidToken")) => {
-            let advice = s3.map_or(String::new(), |s3| format!("; {}", s3.credentials.advice()));
+            let advice = s3.map_or(String::new(), |s3| format!("; {}", s3.credentials.advice(code)));
             s3.filter(|_| code != Some("AccessDenied")).inspect(|s3| s3.credentials.forget());
             Failure::Doubtful(io::Error::new(ErrorKind::PermissionDenied, answer + &advice))
         }

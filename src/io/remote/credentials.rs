@@ -4,13 +4,13 @@
 use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_executor::block_on;
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider as WebIdentity, Credential, DefaultCredentialProvider,
-    EnvCredentialProvider, IMDSv2CredentialProvider, Profile,
+    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, Profile,
 };
 use reqsign_core::time::Timestamp;
 use reqsign_core::{
@@ -24,6 +24,7 @@ use crate::workers::lock;
 
 const INSTANCE_ROLE_VARIABLE: &str = "RANKWISE_INSTANCE_ROLE";
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
+const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
 pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -35,6 +36,8 @@ pub(super) struct Credentials {
     /// The inner `None` is for a user who has none.
     found: Mutex<Option<Option<Credential>>>,
     has_had_any: AtomicBool,
+    /// Whoever holds it is asking.
+    last_asked: Mutex<Instant>,
 }
 
 impl Credentials {
@@ -45,7 +48,13 @@ impl Credentials {
             of_variables.or(of_profile.map(|(role, file)| (role.into(), file.into()))).map(|(role, file)| {
                 WebIdentity::with_config(role, file.into()).with_region(region.into()).with_regional_sts_endpoint()
             });
-        Self { context, web_identity, found: Mutex::default(), has_had_any: false.into() }
+        Self {
+            context,
+            web_identity,
+            found: Mutex::default(),
+            has_had_any: false.into(),
+            last_asked: Instant::now().into(),
+        }
     }
 
     /// The server has refused them, so they are looked for again.
@@ -53,39 +62,59 @@ impl Credentials {
         *lock(&self.found) = None;
     }
 
-    pub(super) fn advice(&self) -> String {
-        match self.has_had_any.load(Relaxed) {
-            true => {
+    /// For a refusal with this `code`.
+    pub(super) fn advice(&self, code: Option<&str>) -> String {
+        match (self.has_had_any.load(Relaxed), code, variable("AWS_PROFILE")) {
+            (true, Some("SignatureDoesNotMatch" | "InvalidAccessKeyId" | "InvalidToken"), _) => {
+                "the key's id, its secret or its token is wrong".into()
+            }
+            (true, ..) => {
                 "check the credentials' rights; S3 also says this of a missing object to those who may not list".into()
             }
-            false => format!(
-                "no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; or set \
+            (false, _, Some(profile)) => {
+                format!("AWS_PROFILE is {profile:?}, and no such profile in ~/.aws has credentials")
+            }
+            (false, _, None) => format!(
+                "no credentials were found. Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; or set \
                  {INSTANCE_ROLE_VARIABLE}=1 to ask for this instance's role"
             ),
         }
     }
 
     pub(super) fn get(&self) -> Result<Option<Credential>, Failure> {
-        let mut found = lock(&self.found);
-        let earlier = match &*found {
-            Some(known) if known.as_ref().is_none_or(Credential::is_valid) => return Ok(known.clone()),
+        let known = lock(&self.found).clone();
+        let still_valid = match known {
+            Some(known) if known.as_ref().is_none_or(Credential::is_valid) => return Ok(known),
             // They have less than two minutes left.
-            known => known.clone().flatten().filter(|known| known.is_valid_at(Timestamp::now())),
+            known => known.flatten().filter(|known| known.is_valid_at(Timestamp::now())),
         };
-        let has_had_any = self.has_had_any.load(Relaxed);
-        match block_on(self.find()) {
+        // While those still serve, no read waits for another's renewal.
+        let mut last_asked = match (&still_valid, self.last_asked.try_lock()) {
+            (Some(_), Ok(last)) if last.elapsed() > BETWEEN_RENEWALS => last,
+            (Some(_), _) => return Ok(still_valid),
+            (None, own) => own.unwrap_or_else(|_| lock(&self.last_asked)),
+        };
+        if let Some(renewed) = lock(&self.found).clone().filter(|found| found.as_ref().is_none_or(Credential::is_valid))
+        {
+            return Ok(renewed);
+        }
+        let (has_had_any, fresh) = (self.has_had_any.load(Relaxed), block_on(self.find()));
+        *last_asked = Instant::now();
+        match fresh {
             Ok(fresh) if fresh.is_some() || !has_had_any => {
                 self.has_had_any.store(fresh.is_some(), Relaxed);
-                Ok(found.insert(fresh).clone())
+                Ok(lock(&self.found).insert(fresh).clone())
             }
-            _ if earlier.is_some() => Ok(earlier),
+            _ if still_valid.is_some() => Ok(still_valid),
             Ok(_) => Err(outage("the AWS credentials cannot be renewed")),
-            Err(error) if has_had_any => Err(outage(format!("cannot renew the AWS credentials: {error}"))),
+            Err(error) if has_had_any || error.is_retryable() => {
+                Err(outage(format!("cannot get AWS credentials: {error}")))
+            }
             Err(error) => Err(Failure::Doubtful(io::Error::other(format!("cannot get AWS credentials: {error}")))),
         }
     }
 
-    /// The crate's own chain would take a refused web identity for none, and would always ask the instance.
+    /// The crate's own chain would take a source that fails for one that has none, and would always ask the instance.
     async fn find(&self) -> Result<Option<Credential>, Error> {
         let context = &self.context;
         let of_variables = EnvCredentialProvider::new().provide_credential(context).await?;
@@ -95,13 +124,19 @@ impl Credentials {
         if let Some(web_identity) = &self.web_identity {
             return web_identity.provide_credential(context).await;
         }
-        let others = DefaultCredentialProvider::builder().no_env().no_web_identity().no_imds().build();
-        match others.provide_credential(context).await? {
-            None if variable(INSTANCE_ROLE_VARIABLE).is_some_and(|value| value != "0") => {
-                IMDSv2CredentialProvider::default().provide_credential(context).await
-            }
-            found => Ok(found),
+        let of_profile =
+            DefaultCredentialProvider::builder().no_env().no_web_identity().no_process().no_ecs().no_imds();
+        let mut found = of_profile.build().provide_credential(context).await?;
+        if found.is_none() {
+            found = ProcessCredentialProvider::default().provide_credential(context).await?;
         }
+        if found.is_none() {
+            found = ECSCredentialProvider::default().provide_credential(context).await?;
+        }
+        if found.is_none() && variable(INSTANCE_ROLE_VARIABLE).is_some_and(|value| value != "0") {
+            found = IMDSv2CredentialProvider::default().provide_credential(context).await?;
+        }
+        Ok(found)
     }
 }
 

@@ -9,7 +9,7 @@ mod s3;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use self::address::Address;
 use self::body::Download;
@@ -19,12 +19,8 @@ use super::persist::persist;
 use super::piece::{Part, Piece};
 use super::storage::Storage;
 
-pub(super) fn is_bucket(path: &Path) -> bool {
-    matches!(Address::parse(&path.to_string_lossy()), Ok(Address::S3 { key, .. }) if key.is_empty())
-}
-
 pub(super) fn get(storage: &Storage, path: &Arc<Path>, part: Part) -> io::Result<Piece> {
-    let url = storage.known().with_secrets(path);
+    let url = storage.secrets.read().unwrap_or_else(PoisonError::into_inner).added_to(path);
     let address = Address::parse(&url)?;
     if matches!(&address, Address::S3 { key, .. } if key.is_empty() || key.ends_with('/')) {
         return Err(io::Error::from_raw_os_error(libc::ENOENT));

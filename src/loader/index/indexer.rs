@@ -98,9 +98,12 @@ impl Indexer {
     }
 
     /// The name holds no path, only what the index is of.
-    fn portable_path(&self, folder: &Path, table: usize, settings: &str, (len, crc): (u64, u32)) -> PathBuf {
-        let key = format!("{} {len} {crc} {settings}{}", file::VERSION, self.job.tables[table].identity);
-        folder.join(hex(&digest([key])) + ".index")
+    fn portable_path(&self, folder: &Path, place: usize, settings: &str, (len, crc): (u64, u32)) -> Result<PathBuf> {
+        let table = &self.job.tables[place];
+        let sizes: Vec<u8> =
+            table.first_sizes()?.iter().flat_map(|size| size.unwrap_or(u64::MAX).to_le_bytes()).collect();
+        let key = format!("{} {len} {crc} {settings}{}", file::VERSION, table.identity);
+        Ok(folder.join(hex(&digest([key.as_bytes(), &sizes])) + ".index"))
     }
 
     fn find_portable(&self, place: usize, settings: &str, progress: &Progress) -> Result<Option<IndexFile>> {
@@ -108,16 +111,20 @@ impl Indexer {
             return Ok(None);
         };
         let text = (table.stamp.len, file::checksum_of(table, progress)?);
-        Ok(IndexFile::open(&self.portable_path(folder, place, settings, text)).filter(|index| index.text() == text))
+        // To those who may not list a bucket, what is missing is forbidden.
+        let path = Some(self.portable_path(folder, place, settings, text)?).filter(|path| exists(path));
+        Ok(path.and_then(|path| IndexFile::open(&path)).filter(|index| index.text() == text))
     }
 
-    /// Copies a table's index into a portable one. Under a second name, it gives other tokenizers the clips' lengths.
-    pub(in crate::loader) fn publish(&self, place: usize, index: &IndexFile, folder: &Path) -> Result<()> {
+    /// Copies a table's index into a portable one, and says where. Under a second name, it gives other tokenizers the
+    /// clips' lengths.
+    pub(in crate::loader) fn publish(&self, place: usize, index: &IndexFile, folder: &Path) -> Result<PathBuf> {
         let (Job { row_settings, clip_settings, .. }, table) = (&*self.job, &self.job.tables[place]);
-        [row_settings, &format!("lengths {clip_settings}")].into_iter().try_for_each(|settings| {
-            let path = self.portable_path(folder, place, settings, index.text());
-            index.copy_to(&path, table, table.stamp.without_times()).and_then(|()| atomic::sync(&path))
-        })
+        let copy = |settings: &str| {
+            let path = self.portable_path(folder, place, settings, index.text())?;
+            index.copy_to(&path, table, table.stamp.without_times()).and_then(|()| atomic::sync(&path)).map(|()| path)
+        };
+        copy(&format!("lengths {clip_settings}")).and_then(|_| copy(row_settings))
     }
 
     /// Where a cache keeps its copy of an index. The name holds no path, since caches and recipes are moved.
