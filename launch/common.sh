@@ -71,9 +71,10 @@ need_torch() {
 
 # use_wheel PROFILE: builds the Python package, and installs it into a folder of its own beside the active environment.
 use_wheel() {
-    local folder=$target/python-$1
+    local folder=$target/python-$1 features=()
     rm -rf "$folder"
-    maturin build --quiet --profile "$1" --compatibility linux --auditwheel skip --out "$folder/wheel"
+    [[ $1 != dev ]] || features=(--features like-tests)
+    maturin build --quiet --profile "$1" "${features[@]}" --compatibility linux --auditwheel skip --out "$folder/wheel"
     pip install --quiet --disable-pip-version-check --no-deps --target "$folder/site" "$folder"/wheel/*.whl
     export PYTHONPATH=$folder/site PATH=$folder/site/bin:$PATH
 }

@@ -27,17 +27,25 @@ thread_local! {
     static CURRENT: RefCell<(Scope, Option<Error>)> = RefCell::default();
 }
 
+/// A hook at exit runs after its thread's variables are gone, and is then in no scope.
+fn with_current<T>(change: impl FnOnce(&mut (Scope, Option<Error>)) -> T) -> T {
+    match CURRENT.try_with(|_| ()) {
+        Ok(()) => CURRENT.with_borrow_mut(change),
+        Err(_) => change(&mut Default::default()),
+    }
+}
+
 struct Restore((Scope, Option<Error>));
 
 impl Drop for Restore {
     fn drop(&mut self) {
-        CURRENT.set(std::mem::take(&mut self.0));
+        with_current(|current| std::mem::swap(current, &mut self.0));
     }
 }
 
 impl Scope {
     pub(crate) fn current() -> Self {
-        CURRENT.with_borrow(|(scope, _)| scope.clone())
+        with_current(|(scope, _)| scope.clone())
     }
 
     pub(crate) fn with_reads(self, reads: Arc<dyn Reads>) -> Self {
@@ -49,14 +57,14 @@ impl Scope {
     }
 
     pub(crate) fn run<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _earlier = Restore(CURRENT.replace((self, None)));
+        let _earlier = Restore(with_current(|current| std::mem::replace(current, (self, None))));
         let outcome = work();
-        CURRENT.with_borrow_mut(|(_, failure)| failure.take()).map_or(outcome, Err)
+        with_current(|(_, failure)| failure.take()).map_or(outcome, Err)
     }
 }
 
 pub(crate) fn reads() -> Option<Arc<dyn Reads>> {
-    CURRENT.with_borrow(|(scope, _)| scope.reads.clone())
+    with_current(|(scope, _)| scope.reads.clone())
 }
 
 /// For a thread that waits for jobs; see [`Reads::watch`].
@@ -66,7 +74,7 @@ pub(crate) fn watch_reads() -> Result<bool> {
 
 /// The job will end with this error, or with an earlier one.
 pub(crate) fn fail(error: Error) {
-    CURRENT.with_borrow_mut(|(scope, failure)| {
+    with_current(|(scope, failure)| {
         if scope.reads.is_some() {
             failure.get_or_insert(error);
         }
@@ -75,7 +83,7 @@ pub(crate) fn fail(error: Error) {
 
 /// Call it before keeping anything that was made from reads. The error only leads out of the job, which has its own.
 pub(crate) fn check() -> Result<()> {
-    CURRENT.with_borrow(|(scope, failure)| match failure {
+    with_current(|(scope, failure)| match failure {
         Some(error) => Err(Error::other(error)),
         None => scope.wanted.as_ref().map_or(Ok(()), Progress::check),
     })

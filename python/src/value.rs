@@ -172,9 +172,13 @@ struct Visits {
 
 impl Visits {
     const UNWATCHED: usize = 1 << 16;
-    const MOST_REPEATS: usize = 1 << 23;
+    const MOST_REPEATS: usize = 1 << 22;
 
     fn note(&self, container: &Bound<PyAny>) -> PyResult<()> {
+        // There is only one empty tuple.
+        if container.is_empty().unwrap_or(true) {
+            return Ok(());
+        }
         self.count.update(|count| count + 1);
         if self.count.get() > Self::UNWATCHED {
             let mut seen = self.seen.borrow_mut();

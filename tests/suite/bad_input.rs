@@ -104,7 +104,7 @@ fn a_bad_recipe_or_manifest_is_named() {
 #[test]
 fn ranks_with_different_recipes_all_get_an_error() {
     let corpus = Corpus::of(&[4]);
-    for (other, cause) in [("seed: 1", "fingerprint on rank 1"), ("manifest_list: lost", "rank 1 failed")] {
+    for (other, cause) in [("seed: 1", "seed on rank 1"), ("manifest_list: lost", "rank 1 failed")] {
         let recipes = [corpus.recipe(FAIL), corpus.recipe(&format!("{FAIL}; {other}"))];
         let made = run_threads(2, |group| Ok(SpeechLoader::new(&recipes[group.rank()], group, DType::F32)));
         made.unwrap().into_iter().for_each(|loader| assert_fails(loader, &[cause]));

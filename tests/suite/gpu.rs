@@ -32,9 +32,15 @@ fn sample(
     check_tokens(&tokens, draws).map(|()| (tokens, calls))
 }
 
-fn doctor(driver: &Path, seed: &str) -> Outcome {
+/// It takes long, so the test of the collectives shares it.
+pub fn sound_report() -> &'static serde_json::Value {
+    static REPORT: std::sync::OnceLock<serde_json::Value> = std::sync::OnceLock::new();
+    REPORT.get_or_init(|| doctor(if cfg!(feature = "mpi") { 2 } else { 1 }, &driver(), "1").succeeded().json())
+}
+
+fn doctor(ranks: usize, driver: &Path, seed: &str) -> Outcome {
     let folder = temporary();
-    let mut command = rankwise_on(1, folder.path(), "doctor --gpu --json");
+    let mut command = rankwise_on(ranks, folder.path(), "doctor --gpu --json");
     Outcome::of(
         command
             .env("LD_LIBRARY_PATH", library_path(driver))
@@ -46,7 +52,7 @@ fn doctor(driver: &Path, seed: &str) -> Outcome {
 #[test]
 #[ignore = "needs a C++ compiler: run launch/test"]
 fn doctor_finds_every_kernel_equal_to_the_rule() {
-    let report = &doctor(&driver(), "1").succeeded().json()["gpus"][0];
+    let report = &sound_report()["gpus"][0];
     assert!(report["cases"].as_u64().unwrap() > 250 && report["timings"][0]["microseconds"].as_f64().unwrap() > 0.0);
     assert_eq!(report["collectives"], "NCCL 2.28.9");
 }
@@ -61,7 +67,7 @@ fn the_stand_in_catches_a_removed_barrier() {
         assert_eq!(text.contains(barrier), name == Path::new("row.cuh"));
         fs::write(mutant.path().join(name), text.replace(barrier, "chip.high[threadIdx.x] = 0;")).unwrap();
     }
-    doctor(&driver_for(mutant.path()), "0").failed(&["the GPU's token in row"]);
+    doctor(1, &driver_for(mutant.path()), "0").failed(&["the GPU's token in row"]);
 }
 
 #[test]

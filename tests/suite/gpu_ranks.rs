@@ -8,7 +8,7 @@ use rankwise::half::{bf16, f16};
 use rankwise::{DType, DeviceTensor, Element, GpuGroup, Group, Reduce};
 
 use crate::support::stand_in::{Application, driver, library_path, nccl};
-use crate::support::{Job, Outcome, assert_contains, assert_fails, rankwise_on, temporary};
+use crate::support::{Job, assert_contains, assert_fails, temporary};
 
 fn reduces<T: Element + Default + PartialEq + std::fmt::Debug>(
     gpus: &GpuGroup,
@@ -139,10 +139,6 @@ fn a_rank_that_fails_ends_the_job() {
 #[test]
 #[ignore = "needs a C++ compiler: run launch/test"]
 fn doctor_checks_the_collectives_on_every_rank() {
-    let folder = temporary();
-    let mut doctor = rankwise_on(2, folder.path(), "doctor --gpu --json");
-    let report = Outcome::of(doctor.env("LD_LIBRARY_PATH", library_path(&driver())).env("RANKWISE_NCCL", nccl()))
-        .succeeded()
-        .json();
+    let report = crate::gpu::sound_report();
     assert_eq!((&report["gpus"][1]["ordinal"], &report["gpus"][1]["collectives"]), (&1.into(), &"NCCL 2.28.9".into()));
 }
