@@ -15,6 +15,7 @@ import torch
 import augment
 import caches
 import collectives
+import decoders
 import general
 import overlap
 import plans
@@ -32,6 +33,7 @@ Groups = dict[str, Callable[[Path, Path], Iterator[Workload | Result | Figure]]]
 
 LOADER: Groups = {
     "loader": general.loader,
+    "decoders": decoders.forms,
     "remote": remote.remote_storage,
     "icefall": augment.icefall,
     "crops": augment.crops,

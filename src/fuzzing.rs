@@ -91,11 +91,14 @@ fn unless_refused<T>(outcome: crate::Result<T>) -> Option<T> {
 }
 
 fn clips() -> Vec<Vec<u8>> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/clips");
-    let mut names = crate::io::list_names(&folder).unwrap();
-    names.sort();
+    let in_folder = |folder: &'static str| {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(folder);
+        let mut names = crate::io::list_names(&path).unwrap();
+        names.sort();
+        names.into_iter().map(move |name| format!("{folder}/{name}"))
+    };
     let lines = [":0\n", ":0;0.02;0.01\n", ":0;0.01;;0;1.1\n"].map(str::as_bytes);
-    let paths = names.iter().map(|name| format!("clips/{name}")).chain(["flac/mid_side.flac".into()]);
+    let paths = in_folder("clips").chain(["flac/mid_side.flac".into()]).chain(in_folder("codecs"));
     paths.flat_map(|path| lines.map(|line| [line, &stored(&path)].concat())).collect()
 }
 

@@ -164,6 +164,10 @@ class Loader(IterableDataset[Batch]):
         self._was_loaded = True
         _callers.refuse_longer_epochs(batch_ranks, opened.state()["batch_ranks"])
 
+    def decode_text(self, output: str, ids: torch.Tensor | Sequence[int]) -> str:
+        """The text that one row of a `tokens` output spells. Bos, eos and padding at its end are left out."""
+        return self._open().observer.decode_text(output, torch.as_tensor(ids, dtype=torch.int64).tolist())
+
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""
         return dict(json.loads(self._open().observer.row_counts()))

@@ -237,6 +237,10 @@ class UnityDataLoader:
         """The ids of `text`, and then eos."""
         return torch.tensor(self._core.encode_text(text), device="cpu")
 
+    def decode_text(self, ids: Tensor | list[int]) -> str:
+        """The text that a row of ids spells. Languages, eos and padding are left out."""
+        return self._observer.decode_text("text_tokens", torch.as_tensor(ids, dtype=torch.int64).tolist())
+
     def iterate_batches(self) -> Iterator[MultimodalSeqsBatch]:
         """The batches from the cursor to the end of the epoch. Dropping it stops the threads, and loses no batch."""
         device = torch.device(self.target_device)

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::prelude::*;
 use rankwise::binding;
 
-use crate::call::{drop_detached, invalid};
+use crate::call::{drop_detached, invalid, raise};
 
 /// A loader that is dropped with the GIL released. The mutex is never locked: it makes this `Sync`, as a class has to be.
 pub(crate) struct Held<T: Send>(Mutex<Option<T>>);
@@ -36,6 +36,10 @@ pub(crate) struct Observer(pub(crate) binding::Observer);
 
 #[pymethods]
 impl Observer {
+    fn decode_text(&self, output: &str, ids: Vec<i64>) -> PyResult<String> {
+        self.0.decode_text(output, &ids).map_err(raise)
+    }
+
     fn row_counts(&self, py: Python) -> PyResult<String> {
         py.detach(|| serde_json::to_string(&self.0.row_counts())).map_err(invalid)
     }

@@ -21,6 +21,10 @@ impl<'a> Ahead<'a> {
         Self { span, offset, bytes: Bytes::new(), step }
     }
 
+    pub(super) fn span(&self) -> Span<'a> {
+        self.span
+    }
+
     pub(super) fn offset(&self) -> u64 {
         self.offset
     }

@@ -12,6 +12,8 @@ pub(crate) struct Clip {
     pub(crate) offset: u64,
     /// `None` runs to the end of `path`.
     pub(crate) len: Option<u64>,
+    /// The offset was read from an archive's own listing.
+    pub(crate) is_listed: bool,
     /// `None` is all of the recording.
     pub(crate) window: Option<Window>,
     /// The file's channels to use, from 0. None means all.
@@ -31,7 +33,7 @@ pub(crate) struct Window {
 
 impl Clip {
     pub(crate) fn whole(path: PathBuf) -> Self {
-        Self { path, offset: 0, len: None, window: None, channels: Vec::new(), speed: 1.0, gain: 1.0 }
+        Self { path, offset: 0, len: None, is_listed: false, window: None, channels: Vec::new(), speed: 1.0, gain: 1.0 }
     }
 
     /// From `path`, `path:offset` or `path:offset:length`.

@@ -10,14 +10,17 @@ use symphonia::default::codecs::FlacDecoder;
 
 use super::ahead::Ahead;
 use super::bare::bare;
-use super::flac_tail::{FlacTail, decode_frame};
-use super::packets::without_end_tags;
+use super::flac_tail::{FlacTail, decode_frame, holds_several, more_follows};
 use super::search::{PROBE_BYTES, Point, search};
 use super::sink::Sink;
 use super::span::Span;
+use super::tags::without_end_tags;
+use super::unread::unread;
 use crate::format::Cursor;
 use crate::io::{Parsed, malformed};
 
+/// In bits. The difference of two wider channels does not fit the integers that symphonia decodes with.
+pub(super) const WIDEST_STEREO: u64 = 30;
 const LONGEST_HEADER: usize = 16;
 /// By their codes in a frame's header, from 1 on.
 const RATES: [u64; 11] = [88_200, 176_400, 192_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 96_000];
@@ -26,8 +29,10 @@ const BITS: [u64; 7] = [8, 12, 0, 16, 20, 24, 32];
 /// What STREAMINFO says.
 pub(super) struct Stream {
     info: [u8; 34],
-    /// A frame's first bytes. They tell whether its number counts frames or samples.
+    /// A frame's first bytes.
     sync: [u8; 2],
+    /// A frame's number counts samples, not frames.
+    is_variable: bool,
     block: u64,
     pub(super) rate: u32,
     pub(super) channels: u64,
@@ -51,17 +56,49 @@ impl Header {
 
 impl Stream {
     pub(super) fn new(span: Span) -> Parsed<Self> {
+        let mut stream = Self::from_info(span)?;
+        // Before 2007, frames of variable length had no sync code of their own.
+        if stream.is_variable && span.read_up_to(FlacTail::new(span)?.first_frame, 2)?[..] == [0xff, 0xf8] {
+            stream.sync[1] = 0xf8;
+        }
+        Ok(stream)
+    }
+
+    /// With no look at the frames.
+    pub(super) fn from_info(span: Span) -> Parsed<Self> {
         let info: [u8; 34] = Cursor::new(&span.read_up_to(8, 34)?).read()?;
         let fields = big_endian(&info[10..18]);
         Ok(Self {
             info,
             sync: [0xff, if info[..2] == info[2..4] { 0xf8 } else { 0xf9 }],
+            is_variable: info[..2] != info[2..4],
             block: big_endian(&info[2..4]),
             rate: (fields >> 44) as u32,
             channels: (fields >> 41 & 7) + 1,
             bits: (fields >> 36 & 31) + 1,
             samples: Some(fields & ((1 << 36) - 1)).filter(|&samples| samples > 0),
         })
+    }
+
+    pub(super) fn decoder(&self) -> Parsed<FlacDecoder> {
+        let mut parameters = AudioCodecParameters::new();
+        parameters.for_codec(CODEC_ID_FLAC).with_extra_data(self.info.into());
+        Ok(FlacDecoder::try_new(&parameters, &Default::default())?)
+    }
+
+    /// Fails for a frame with this code for its channels, if it would be decoded wrongly.
+    pub(super) fn refuse_wide_side(&self, layout: u8) -> Parsed<()> {
+        if self.bits > WIDEST_STEREO && layout >= 8 { unread("FLAC in joint stereo of 32 bits") } else { Ok(()) }
+    }
+
+    /// The same for all frames.
+    pub(super) fn refuse_wide_sides(&self, span: Span) -> Parsed<()> {
+        let mut ahead = Ahead::new(span, 0, 64 << 10);
+        while self.bits > WIDEST_STEREO && self.channels == 2 && ahead.skip_to(&self.sync, span.len)? {
+            self.header(ahead.peek(LONGEST_HEADER)?).map_or(Ok(()), |header| self.refuse_wide_side(header.layout))?;
+            ahead.skip(1);
+        }
+        Ok(())
     }
 
     /// The samples of the frame that `bytes` start with, if they start with a sound header of this stream.
@@ -105,7 +142,7 @@ impl Stream {
         take(1)?;
         let (header_bytes, mut crc) = (bytes.len() - cursor.rest().len(), Crc8Ccitt::new(0));
         crc.process_buf_bytes(&bytes[..header_bytes]);
-        let start = if self.sync[1] == 0xf8 { number * self.block } else { number };
+        let start = if self.is_variable { number } else { number * self.block };
         let ours = (rate, channels, bits) == (self.rate.into(), self.channels, self.bits) && len <= self.block;
         let header = Header { samples: start..start + len, layout: layout >> 4, bytes: header_bytes };
         (ours && layout & 1 == 0 && crc.crc() == 0).then_some(header)
@@ -152,9 +189,7 @@ impl Stream {
     /// Decodes what `out` wants, and returns the stream's length if that is known by then.
     pub(super) fn decode(&self, span: Span, out: &mut Sink) -> Parsed<Option<u64>> {
         let span = without_end_tags(span)?;
-        let mut parameters = AudioCodecParameters::new();
-        parameters.for_codec(CODEC_ID_FLAC).with_extra_data(self.info.into());
-        let mut decoder = FlacDecoder::try_new(&parameters, &Default::default())?;
+        let mut decoder = self.decoder()?;
         let FlacTail { first_frame, frame_bytes_bound, .. } = FlacTail::new(span)?;
         // A piece of a broadcast has no length, and starts late.
         let origin = match self.samples {
@@ -172,10 +207,9 @@ impl Stream {
             };
             let (is_wanted, place) = (frame.end > wanted.start, Some((position - origin) as i64));
             if self.samples == Some(frame.end) {
-                if is_wanted {
-                    decode_frame(ahead.peek(reach)?, &mut decoder)?;
-                    out.push_decoded(&decoder.last_decoded(), place)?;
-                }
+                let len = decode_frame(ahead.peek(reach)?, &mut decoder)? as u64;
+                out.push_decoded(&decoder.last_decoded(), place)?;
+                out.goes_on = wanted.end > frame.end && more_follows(span, ahead.offset() + len)?;
                 break;
             }
             let may_be_last = self.samples.is_none() && ahead.rest() <= frame_bytes_bound;
@@ -184,6 +218,7 @@ impl Stream {
                 None if may_be_last && self.next_frame(&mut ahead, reach, None)?.is_none() => ahead.rest() as usize,
                 None => return damaged(),
             };
+            out.goes_on |= ahead.rest() == len as u64 && holds_several(ahead.peek(len)?, &mut decoder);
             if is_wanted {
                 let (bytes, mut crc) = (ahead.peek(len)?, Crc16Ansi::new(0));
                 crc.process_buf_bytes(bytes);

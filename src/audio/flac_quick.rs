@@ -12,11 +12,11 @@ use super::ahead::Ahead;
 use super::flac_bits::Bits;
 use super::flac_lanes::Subframes;
 use super::flac_part::{Header, Stream};
-use super::flac_tail::FlacTail;
-use super::packets::without_end_tags;
+use super::flac_tail::{FlacTail, more_follows};
 use super::search::Point;
 use super::sink::Sink;
 use super::span::Span;
+use super::tags::without_end_tags;
 use crate::io::Parsed;
 use crate::simd::{InstructionSet, Kernel, LANES, Lanes};
 
@@ -127,6 +127,10 @@ impl Kernel for Decoding<'_> {
                 self.out
                     .extend(&samples[start * channels..end * channels], channels, |sample| sample as f32 * scale)?;
             }
+        }
+        // Only who wants more than the stream counts, or all of it, would miss what follows.
+        if Some(position) == self.stream.samples && self.out.wanted.end as u64 > position {
+            self.out.goes_on = more_follows(self.ahead.span(), self.ahead.offset())?;
         }
         Ok(Some(position) <= self.stream.samples)
     }

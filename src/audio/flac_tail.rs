@@ -7,6 +7,7 @@ use symphonia::core::checksum::Crc16Ansi;
 use symphonia::core::codecs::audio::AudioDecoder;
 use symphonia::core::io::Monitor;
 
+use super::ahead::Ahead;
 use super::bare::bare;
 use super::sink::Sink;
 use super::span::Span;
@@ -37,7 +38,8 @@ impl FlacTail {
         }
     }
 
-    /// Decodes the frames that follow the first `done_bytes` of frames, until there are `samples` in all.
+    /// Decodes the frames that follow the first `done_bytes` of frames, until there are `samples` in all; and
+    /// returns where they end.
     pub(super) fn decode(
         &self,
         span: Span,
@@ -45,14 +47,34 @@ impl FlacTail {
         samples: u64,
         decoder: &mut dyn AudioDecoder,
         out: &mut Sink,
-    ) -> Parsed<()> {
+    ) -> Parsed<u64> {
         let mut offset = self.first_frame + done_bytes;
         while out.extent().samples < samples {
             offset += decode_frame(&span.read_up_to(offset, self.frame_bytes_bound)?, decoder)? as u64;
             out.push_decoded(&decoder.last_decoded(), None)?;
         }
-        Ok(())
+        Ok(offset)
     }
+}
+
+/// Whether a frame or another stream comes after `offset`, where the stream has ended by its own count.
+pub(super) fn more_follows(span: Span, offset: u64) -> Parsed<bool> {
+    if offset >= span.len {
+        return Ok(false);
+    }
+    let mut ahead = Ahead::new(span, offset, if span.open_ended { 2 } else { 64 << 10 });
+    Ok(matches!(ahead.peek(2)?, [0xff, 0xf8 | 0xf9]) || (!span.open_ended && ahead.skip_to(b"fLaC", span.len)?))
+}
+
+/// Symphonia takes frames at another rate, or with other channels, for part of the frame before them.
+pub(super) fn holds_several(packet: &[u8], decoder: &mut dyn AudioDecoder) -> bool {
+    let (mut crc, mut checked) = (Crc16Ansi::new(0), 0);
+    let mut starts =
+        memchr::memchr_iter(0xff, packet).skip(1).filter(|&at| matches!(packet[at..], [_, 0xf8 | 0xf9, ..]));
+    starts.any(|start| {
+        crc.process_buf_bytes(&packet[std::mem::replace(&mut checked, start)..start]);
+        crc.crc() == 0 && decoder.decode_ref(&bare(&packet[..start])).is_ok()
+    })
 }
 
 /// Decodes the frame that `bytes` start with, and returns its length.

@@ -1,22 +1,37 @@
-//! Telling the formats apart, and what each can do.
+//! What each format can do.
 
 use std::path::Path;
 
+use super::adpcm::Blocks;
+use super::container::Track;
 use super::extent::Extent;
 use super::flac_quick::Flac;
 use super::mp3::{self, Layer3};
+use super::ogg_chain::{self, Codec as Ogg};
 use super::packets::{self, Codec};
 use super::sink::Sink;
 use super::span::Span;
+use super::stored_features::Matrix;
+use super::unread::goes_on;
 use super::vorbis::{self, Vorbis};
-use super::{flac_part, opus, pcm, sphere, wav};
+use super::{flac_part, ogg_flac, opus, pcm};
 use crate::io::{Fault, Parsed, malformed};
+
+const NO_AUDIO: &str = "it holds features, which serve only `fbank` outputs, whole and with no augmentation but masks";
 
 pub(super) enum Format {
     Plain(pcm::Samples),
-    Vorbis,
-    Opus,
+    Adpcm(Blocks),
+    Ogg(Ogg),
     Packets(Codec),
+    Container(Container),
+    Features(Matrix),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Container {
+    Mp4,
+    Matroska,
 }
 
 /// What one clip's decoding leaves for the next to use.
@@ -27,62 +42,65 @@ pub(super) struct Decoders {
     layer3: Option<Box<Layer3>>,
 }
 
-/// Goes by content, not by name; and by the first bytes only, so that an offset that is a little off is noticed.
-pub(super) fn sniff(mut span: Span) -> Parsed<(Format, Span)> {
-    loop {
-        let format = match *span.read_up_to(0, 10)? {
-            [] => return malformed("it is empty"),
-            [b'I', b'D', b'3', _, _, flags, a, b, c, d] => {
-                let len = [a, b, c, d].iter().fold(0, |len, &byte| len << 7 | u64::from(byte & 0x7f));
-                span = span.skip(len + if flags & 0x10 == 0 { 10 } else { 20 })?;
-                // Some taggers leave padding that the tag's length does not count.
-                span = span.skip(span.read_up_to(0, 16 << 10)?.iter().take_while(|&&byte| byte == 0).count() as u64)?;
-                continue;
-            }
-            [b'R', b'I', b'F', b'F', ..] | [b'R', b'F', b'6', b'4', ..] => Format::Plain(wav::read_header(span)?),
-            [b'N', b'I', b'S', b'T', b'_', b'1', b'A', ..] => Format::Plain(sphere::read_header(span)?),
-            // A first page of one packet has a header of 28 bytes.
-            [b'O', b'g', b'g', b'S', ..] if span.read_up_to(28, 8)? == opus::MAGIC => Format::Opus,
-            [b'O', b'g', b'g', b'S', ..] => Format::Vorbis,
-            [b'f', b'L', b'a', b'C', ..] => Format::Packets(Codec::Flac),
-            [0xff, second, ..] if second & 0xe6 == 0xe2 => Format::Packets(Codec::Mp3),
-            _ => return malformed("it does not start as WAV, SPHERE, FLAC, Ogg or MP3 does"),
-        };
-        return Ok((format, span));
-    }
-}
-
 impl Format {
-    pub(super) fn rate(&self, span: Span) -> Parsed<u32> {
+    /// Of the samples that decoding gives. For Opus, that may be `opus_rate`.
+    pub(super) fn rate(&self, span: Span, opus_rate: u32) -> Parsed<u32> {
         Ok(match self {
             Self::Plain(samples) => samples.extent().rate,
-            Self::Opus => opus::RATE,
-            Self::Vorbis => vorbis::read_rate(span)?.0,
-            Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.rate,
+            Self::Adpcm(blocks) => blocks.extent().rate,
+            Self::Ogg(Ogg::Opus) => opus::head(span)?.decoding_rate(opus_rate),
+            Self::Ogg(Ogg::Vorbis) => vorbis::read_rate(span)?.0,
+            Self::Ogg(Ogg::Flac) => ogg_flac::stream(span)?.rate,
+            Self::Packets(Codec::Flac) => flac_part::Stream::from_info(span)?.rate,
             Self::Packets(Codec::Mp3) => mp3::kind(span)?.rate,
+            Self::Packets(Codec::Mp2) => packets::open(&Codec::Mp2, span)?.parameters.sample_rate.unwrap_or(0),
+            Self::Container(container) => Track::open(*container, span, opus_rate)?.rate(),
+            Self::Features(_) => return malformed(NO_AUDIO),
         })
     }
 
-    pub(super) fn declared_extent(&self, span: Span) -> Parsed<Option<Extent>> {
+    pub(super) fn declared_extent(&self, span: Span, opus_rate: u32) -> Parsed<Option<Extent>> {
         match self {
             Self::Plain(samples) => Ok(Some(samples.extent())),
-            Self::Opus => opus::declared_extent(span),
-            Self::Vorbis => vorbis::declared_extent(span),
+            Self::Adpcm(blocks) => Ok(Some(blocks.extent())),
+            Self::Ogg(Ogg::Opus) => opus::declared_extent(span),
+            Self::Ogg(Ogg::Vorbis) => vorbis::declared_extent(span),
+            Self::Ogg(Ogg::Flac) => Ok(None),
             Self::Packets(codec) => packets::declared_extent(codec, span),
+            Self::Container(container) => Ok(Track::open(*container, span, opus_rate)?.declared_extent()),
+            Self::Features(matrix) => Ok(Some(matrix.extent())),
         }
     }
 
-    pub(super) fn decode(&self, span: Span, decoders: &mut Decoders, out: &mut Sink) -> Parsed<Extent> {
+    /// Only to count its samples. A plan has to keep the length that the first release found, even where that is not
+    /// all of the file; such a row fails when it is read.
+    pub(super) fn count(&self, span: Span, decoders: &mut Decoders, out: &mut Sink) -> Parsed<Extent> {
         let Decoders { vorbis, flac, layer3 } = decoders;
+        out.wanted = 0..i64::MAX;
         match self {
             Self::Plain(samples) => samples.decode(span, 0..samples.extent().samples, out)?,
-            Self::Opus => opus::decode(span, out)?,
-            Self::Vorbis => vorbis.decode(span, out)?,
+            Self::Adpcm(blocks) => blocks.decode(span, out)?,
+            Self::Ogg(_) => ogg_chain::decode(span, vorbis, out)?,
             Self::Packets(Codec::Flac) if flac.decode(span, out)? => {}
-            Self::Packets(Codec::Flac) => packets::decode(&Codec::Flac, span, None, out)?,
             Self::Packets(Codec::Mp3) => mp3::decode(span, layer3.get_or_insert_with(Layer3::new), out)?,
+            Self::Packets(codec) => packets::decode(codec, span, None, out)?,
+            Self::Container(container) => Track::open(*container, span, out.opus_rate)?.decode(out).map(drop)?,
+            Self::Features(_) => return malformed(NO_AUDIO),
         }
         Ok(out.extent())
+    }
+
+    pub(super) fn decode(&self, span: Span, decoders: &mut Decoders, out: &mut Sink) -> Parsed<Extent> {
+        self.refuse_misread(span)?;
+        let extent = self.count(span, decoders, out)?;
+        if out.goes_on { goes_on() } else { Ok(extent) }
+    }
+
+    fn refuse_misread(&self, span: Span) -> Parsed<()> {
+        match self {
+            Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.refuse_wide_sides(span),
+            _ => Ok(()),
+        }
     }
 
     /// Decodes what `out` wants, as far as the recording goes, and returns the recording's length. That may be `None`
@@ -91,21 +109,31 @@ impl Format {
         &self,
         path: &Path,
         span: Span,
-        Decoders { vorbis, flac, layer3 }: &mut Decoders,
+        decoders: &mut Decoders,
         out: &mut Sink,
     ) -> Parsed<Option<u64>> {
+        self.refuse_misread(span)?;
         let (start, end) = (out.wanted.start as u64, out.wanted.end as u64);
-        let total = match self {
-            Self::Plain(samples) => {
-                let total = samples.extent().samples;
-                samples.decode(span, start.min(total)..end.min(total), out).map(|()| Some(total))?
-            }
-            Self::Opus => opus::decode_part(span, out)?,
-            Self::Vorbis => vorbis.decode_part(span, out)?,
-            Self::Packets(Codec::Flac) if flac.decode_part(span, out)? => flac_part::Stream::new(span)?.samples,
-            Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.decode(span, out)?,
-            Self::Packets(Codec::Mp3) => mp3::decode_part(path, span, layer3.get_or_insert_with(Layer3::new), out)?,
+        let from_the_whole = |decoders: &mut Decoders, out: &mut Sink| {
+            out.keep(0..0);
+            let total = self.decode(span, decoders, out)?.samples;
+            out.keep(start as usize..end as usize);
+            Ok(Some(total))
         };
+        let total = match (self, self.seek(path, span, decoders, out)) {
+            (Self::Ogg(Ogg::Flac) | Self::Packets(Codec::Mp2), _) => from_the_whole(decoders, out)?,
+            // Chained streams, and frames with tags between them, have no positions to seek by.
+            (Self::Ogg(_) | Self::Packets(Codec::Mp3), Err(Fault::Malformed(cause))) => {
+                from_the_whole(decoders, out).map_err(|fault| match fault {
+                    Fault::Malformed(_) => Fault::Malformed(cause),
+                    io => io,
+                })?
+            }
+            (_, total) => total?,
+        };
+        if out.goes_on {
+            return goes_on();
+        }
         let (len, found) = (end.min(total.unwrap_or(end)).saturating_sub(start), out.extent().samples);
         if found < len {
             return malformed(format!("it is damaged or cut short after sample {}", start + found));
@@ -113,6 +141,29 @@ impl Format {
         // A last packet is padded.
         out.keep(0..len as usize);
         Ok(total)
+    }
+
+    /// The same for formats that can decode a part alone. It does nothing for others.
+    fn seek(&self, path: &Path, span: Span, decoders: &mut Decoders, out: &mut Sink) -> Parsed<Option<u64>> {
+        let (Decoders { vorbis, flac, layer3 }, start, end) =
+            (decoders, out.wanted.start as u64, out.wanted.end as u64);
+        match self {
+            Self::Plain(samples) => {
+                let total = samples.extent().samples;
+                samples.decode(span, start.min(total)..end.min(total), out).map(|()| Some(total))
+            }
+            Self::Adpcm(blocks) => blocks.decode(span, out).map(|()| Some(blocks.extent().samples)),
+            Self::Ogg(Ogg::Opus) => opus::decode_part(span, out),
+            Self::Ogg(Ogg::Vorbis) => vorbis.decode_part(span, out),
+            Self::Packets(Codec::Flac) if flac.decode_part(span, out)? => {
+                Ok(flac_part::Stream::from_info(span)?.samples)
+            }
+            Self::Packets(Codec::Flac) => flac_part::Stream::new(span)?.decode(span, out),
+            Self::Packets(Codec::Mp3) => mp3::decode_part(path, span, layer3.get_or_insert_with(Layer3::new), out),
+            Self::Container(container) => Track::open(*container, span, out.opus_rate)?.decode(out),
+            Self::Ogg(Ogg::Flac) | Self::Packets(Codec::Mp2) => Ok(None),
+            Self::Features(_) => malformed(NO_AUDIO),
+        }
     }
 }
 

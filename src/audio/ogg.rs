@@ -15,6 +15,7 @@ use crate::io::{Parsed, malformed};
 const MAGIC: &[u8] = b"OggS\0";
 const HEADER_LEN: usize = 27;
 const CONTINUED: u8 = 1;
+const FIRST_PAGE: u8 = 2;
 const LAST_PAGE: u8 = 4;
 const LONGEST_PAGE: u64 = 65_307;
 /// Cover art comes as one packet.
@@ -59,16 +60,38 @@ pub(super) struct PageEnd {
 }
 
 pub(super) struct Pages<'a> {
+    span: Span<'a>,
     source: BufReader<Span<'a>>,
+    /// Of the next page.
+    offset: u64,
     page: Vec<u8>,
     packet: Vec<u8>,
     /// The stream's serial number, and the next page's sequence number.
     expected: Option<(u32, u32)>,
+    allows_a_chain: bool,
+    /// Where another stream starts, once this one has ended.
+    pub(super) next_stream: Option<u64>,
+    /// The stream does not end with one page that says so, or another follows it.
+    pub(super) is_irregular: bool,
 }
 
 impl<'a> Pages<'a> {
     pub(super) fn new(span: Span<'a>, buffer: usize) -> Self {
-        Self { source: BufReader::with_capacity(buffer, span), page: Vec::new(), packet: Vec::new(), expected: None }
+        Self {
+            span,
+            source: BufReader::with_capacity(buffer, span),
+            offset: 0,
+            page: Vec::new(),
+            packet: Vec::new(),
+            expected: None,
+            allows_a_chain: false,
+            next_stream: None,
+            is_irregular: false,
+        }
+    }
+
+    pub(super) fn allowing_a_chain(self) -> Self {
+        Self { allows_a_chain: true, ..self }
     }
 
     fn fill(&mut self, more: usize) -> Parsed<()> {
@@ -102,18 +125,29 @@ impl<'a> Pages<'a> {
             _ if self.packet.len() > LONGEST_PACKET => return malformed("an Ogg packet is over 64 MiB long"),
             _ => {}
         }
-        let (mut body, end) = (Cursor::new(page.body), PageEnd { granule: page.granule, last: page.last });
+        self.offset += self.page.len() as u64;
+        // Some writers mark no page as the last, and some mark two.
+        let is_complete = page.granule > 0 && page.lacing.last() != Some(&u8::MAX);
+        let mut last = page.last || (self.offset == self.span.len && is_complete);
+        if page.last
+            && let Some(fields) = self.span.read_up_to(self.offset, 18)?.strip_prefix(MAGIC)
+        {
+            let is_ours = fields.get(9..) == Some(&page.serial.to_le_bytes()) && fields[0] & FIRST_PAGE == 0;
+            match (is_ours, self.span.open_ended) {
+                (true, _) => last = false,
+                (false, true) => {}
+                (false, false) if self.allows_a_chain => self.next_stream = Some(self.offset),
+                (false, false) => return malformed("it holds several Ogg streams"),
+            }
+        }
+        self.is_irregular |= last != page.last || self.next_stream.is_some();
+        let (mut body, end) = (Cursor::new(page.body), PageEnd { granule: page.granule, last });
         for &len in page.lacing {
             self.packet.extend_from_slice(body.take(len)?);
             if len < u8::MAX {
                 take(&self.packet, &end)?;
                 self.packet.clear();
             }
-        }
-        let mut following = [0; MAGIC.len()];
-        let ends_span = page.last && !self.source.get_ref().open_ended;
-        if ends_span && self.source.read_exact(&mut following).is_ok() && following == MAGIC {
-            return malformed("it holds several Ogg streams");
         }
         Ok(end)
     }
@@ -142,6 +176,9 @@ impl<'a> Pages<'a> {
 
     /// The position at the end, if that can be the stream's length.
     pub(super) fn plausible_end(&self, span: Span, rate: u32) -> Parsed<Option<u64>> {
+        if self.is_irregular {
+            return Ok(None);
+        }
         // A piece of a broadcast starts at a late position. It would seem to take under 2 kbit/s, and has to be decoded.
         Ok(self.last_granule(span)?.filter(|samples| samples / u64::from(rate.max(1)) <= span.len / 250))
     }

@@ -28,6 +28,8 @@ pub(super) struct Layout {
     pub(super) grain: i64,
     /// The samples that a decoder needs before the part.
     pub(super) pre_roll: i64,
+    /// So many of these samples make one that is decoded.
+    pub(super) step: i64,
 }
 
 enum Walked {
@@ -47,7 +49,7 @@ pub(super) fn decode(
     decoder: &mut dyn PartDecoder,
     out: &mut Sink,
 ) -> Parsed<Option<u64>> {
-    let target = (out.wanted.start - layout.pre_roll).saturating_add(layout.zero);
+    let target = (out.wanted.start * layout.step - layout.pre_roll).saturating_add(layout.zero);
     let mut walked = Walked::Astray;
     if (1..=target).contains(&layout.first_granule) {
         let start = Point { byte: 0, sample: layout.first_granule as u64 };
@@ -69,7 +71,7 @@ pub(super) fn decode(
     }
     match walked {
         Walked::Part => Ok(None),
-        Walked::All(samples) => Ok(Some(samples)),
+        Walked::All(samples) => Ok(Some(samples.div_ceil(layout.step as u64))),
         Walked::Astray => malformed("it is damaged: its last page states a length that it does not have"),
     }
 }
@@ -112,7 +114,7 @@ fn walk(
         if target.is_some() && page.granule > 0 && is_off {
             return Ok(Walked::Astray);
         }
-        if started && position >= out.wanted.end {
+        if started && position >= out.wanted.end.saturating_mul(layout.step) {
             return Ok(Walked::Part);
         }
     }

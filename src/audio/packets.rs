@@ -1,4 +1,4 @@
-//! FLAC and MP3 packets, as symphonia finds them. Its readers pass over damaged frames in silence, so the result is checked here.
+//! FLAC and MPEG packets, as symphonia finds them. Its readers pass over damaged frames in silence, so the result is checked here.
 
 use symphonia::core::codecs::CodecParameters;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
@@ -9,14 +9,16 @@ use symphonia::default::codecs::{FlacDecoder, MpaDecoder};
 use symphonia::default::formats::{FlacReader, MpaReader};
 
 use super::extent::Extent;
-use super::flac_tail::FlacTail;
+use super::flac_tail::{FlacTail, holds_several, more_follows};
 use super::sink::Sink;
 use super::span::Span;
+use super::tags::without_end_tags;
 use crate::format::Cursor;
 use crate::io::{Parsed, malformed};
 
 pub(super) enum Codec {
     Flac,
+    Mp2,
     Mp3,
 }
 
@@ -33,7 +35,7 @@ pub(super) fn open<'a>(codec: &Codec, span: Span<'a>) -> Parsed<Stream<'a>> {
     let source = MediaSourceStream::new(Box::new(ReadOnlySource::new(span)), Default::default());
     let reader: Box<dyn FormatReader> = match codec {
         Codec::Flac => Box::new(FlacReader::try_new(source, Default::default())?),
-        Codec::Mp3 => Box::new(MpaReader::try_new(source, Default::default())?),
+        Codec::Mp2 | Codec::Mp3 => Box::new(MpaReader::try_new(source, Default::default())?),
     };
     match reader.tracks().first().map(|track| (track.codec_params.clone(), track.num_frames, track.delay)) {
         Some((Some(CodecParameters::Audio(parameters)), samples, delay)) => {
@@ -51,7 +53,7 @@ pub(super) fn declared_extent(codec: &Codec, span: Span) -> Parsed<Option<Extent
             let fields = u64::from_be_bytes(Cursor::new(&span.read_up_to(18, 8)?).read()?);
             (Some((fields >> 44) as u32), Some(fields & ((1 << 36) - 1)).filter(|&samples| samples > 0))
         }
-        Codec::Mp3 => open(codec, span).map(|stream| (stream.parameters.sample_rate, stream.declared))?,
+        Codec::Mp2 | Codec::Mp3 => open(codec, span).map(|stream| (stream.parameters.sample_rate, stream.declared))?,
     };
     Ok(rate.zip(samples).map(|(rate, samples)| Extent { rate, samples }))
 }
@@ -67,7 +69,7 @@ pub(super) fn decode(codec: &Codec, whole: Span, mut quick: Option<Quick>, out: 
     out.admit(rate, declared.unwrap_or(0) as usize)?;
     let mut decoder: Box<dyn AudioDecoder> = match codec {
         Codec::Flac => Box::new(FlacDecoder::try_new(&parameters, &Default::default())?),
-        Codec::Mp3 => Box::new(MpaDecoder::try_new(&parameters, &Default::default())?),
+        Codec::Mp2 | Codec::Mp3 => Box::new(MpaDecoder::try_new(&parameters, &Default::default())?),
     };
     let (mut first_packet, mut packet_bytes) = (None, 0);
     let tail = matches!(codec, Codec::Flac).then(|| FlacTail::new(span)).transpose()?;
@@ -78,6 +80,7 @@ pub(super) fn decode(codec: &Codec, whole: Span, mut quick: Option<Quick>, out: 
         if tail.is_some() && declared.is_some() && packet.pts.get() != out.extent().samples as i64 {
             return malformed(format!("it is damaged after sample {}", out.extent().samples));
         }
+        out.goes_on |= tail.is_some() && declared.is_none() && holds_several(&packet.data, decoder.as_mut());
         match quick.as_mut().map(|quick| quick(&packet, out)).transpose()? {
             Some(true) => {}
             Some(false) => {
@@ -90,7 +93,8 @@ pub(super) fn decode(codec: &Codec, whole: Span, mut quick: Option<Quick>, out: 
         first_packet.get_or_insert(packet.data);
     }
     if let (Some(tail), Some(declared)) = (tail, declared) {
-        tail.decode(span, packet_bytes, declared, decoder.as_mut(), out)?;
+        let end = tail.decode(span, packet_bytes, declared, decoder.as_mut(), out)?;
+        out.goes_on = more_follows(span, end)?;
     }
     out.admit(rate, 0)?;
     let found = out.extent().samples;
@@ -105,17 +109,4 @@ pub(super) fn decode(codec: &Codec, whole: Span, mut quick: Option<Quick>, out: 
         (None, None) => malformed("it has no whole frame"),
         _ => Ok(()),
     }
-}
-
-/// Leaves out an ID3v1 tag, and an APE tag before that.
-pub(super) fn without_end_tags(mut span: Span) -> Parsed<Span> {
-    if span.len > 128 && span.read_up_to(span.len - 128, 3)? == "TAG" {
-        span.len -= 128;
-    }
-    let footer = span.read_up_to(span.len.saturating_sub(32), 32)?;
-    if let Some(fields) = footer.strip_prefix(b"APETAGEX") {
-        let [_, len, _, flags] = Cursor::new(fields).read::<[u32; 4]>()?;
-        span.len = span.len.saturating_sub(u64::from(len) + if flags >> 31 == 1 { 32 } else { 0 });
-    }
-    Ok(span)
 }

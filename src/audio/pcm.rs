@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::extent::Extent;
 use super::sink::Sink;
 use super::span::Span;
+use super::unread::unread;
 use crate::io::{Parsed, malformed};
 
 #[derive(Clone, Copy)]
@@ -13,7 +14,10 @@ pub(super) enum Kind {
     Integer,
     /// Signed integers, a single byte too.
     BigEndian,
+    /// As ALSA stores 24 bits: in the low three bytes of four.
+    Low24,
     Float,
+    BigEndianFloat,
     ALaw,
     MuLaw,
 }
@@ -33,13 +37,22 @@ pub(super) struct Samples {
     frames: u64,
 }
 
+/// Fails unless `span` has `len` bytes at `offset`.
+pub(super) fn check_whole(span: Span, offset: u64, len: u64) -> Parsed<()> {
+    match span.skip(offset)?.len {
+        rest if len > rest => malformed(format!("it is cut short: {rest} of {len} bytes of samples are there")),
+        _ => Ok(()),
+    }
+}
+
 impl Samples {
-    /// `len` bytes at `offset`, which is within `span`.
+    /// `len` bytes at `offset`.
     pub(super) fn new(span: Span, encoding: Encoding, offset: u64, len: u64) -> Parsed<Self> {
-        match span.len - offset {
-            rest if len > rest => malformed(format!("it is cut short: {rest} of {len} bytes of samples are there")),
-            _ => Ok(Self { encoding, offset, frames: len / (encoding.channels * encoding.sample_bytes) as u64 }),
+        if !matches!(encoding.channels, 1..=0xffff) {
+            return malformed(format!("it cannot have {} channels", encoding.channels));
         }
+        check_whole(span, offset, len)?;
+        Ok(Self { encoding, offset, frames: len / (encoding.channels * encoding.sample_bytes) as u64 })
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -64,6 +77,14 @@ impl Samples {
             (Kind::BigEndian, 2) => out.extend(data.as_chunks().0, channels, |[a, b]| integer([0, 0, b, a])),
             (Kind::BigEndian, 3) => out.extend(data.as_chunks().0, channels, |[a, b, c]| integer([0, c, b, a])),
             (Kind::BigEndian, _) => out.extend(data.as_chunks().0, channels, |[a, b, c, d]| integer([d, c, b, a])),
+            (Kind::Low24, _) if data.as_chunks().0.iter().any(|[_, _, _, top]| !matches!(top, 0 | 0xff)) => {
+                unread("WAV that states 24 bits and fills all four bytes")
+            }
+            (Kind::Low24, _) => out.extend(data.as_chunks().0, channels, |[a, b, c, _]| integer([0, a, b, c])),
+            (Kind::BigEndianFloat, 4) => out.extend(data.as_chunks().0, channels, f32::from_be_bytes),
+            (Kind::BigEndianFloat, _) => {
+                out.extend(data.as_chunks().0, channels, |bytes| f64::from_be_bytes(bytes) as f32)
+            }
             (Kind::Float, 4) => out.extend(data.as_chunks().0, channels, f32::from_le_bytes),
             (Kind::Float, _) => out.extend(data.as_chunks().0, channels, |bytes| f64::from_le_bytes(bytes) as f32),
             (Kind::ALaw, _) => out.extend(&data, channels, a_law),

@@ -6,10 +6,13 @@ use std::path::Path;
 use super::clip::Clip;
 use super::cut::{Cut, at_speed};
 use super::extent::{MOST_SAMPLES, check_len, longer_than_planned, reserve};
-use super::format::{Decoders, Format, sniff};
+use super::format::{Decoders, Format};
+use super::opus_packets;
 use super::resample::Resamplers;
 use super::sink::{Downmix, Sink};
+use super::sniff::{Sniffed, sniff};
 use super::span::Span;
+use super::stored_features::StoredFeatures;
 use crate::error::{Error, Result};
 use crate::io::{Fault, OpenFiles, Parsed, Piece, Use, malformed};
 use crate::workers::catch;
@@ -28,6 +31,9 @@ struct Tools {
     sink: Sink,
     /// Of the recording that a part was last read from, at the rate that was asked for, if it is known.
     recording_len: Option<u64>,
+    /// The first release could not measure a file that starts as the last one did.
+    starts_anew: bool,
+    features: Option<StoredFeatures>,
 }
 
 pub(crate) struct Crop<'a> {
@@ -45,15 +51,25 @@ impl AudioReader {
 
     /// How many samples each channel of the clip has at `rate`, from its headers where they say.
     pub(crate) fn measure(&mut self, clip: &Clip, rate: u32) -> Result<u64> {
-        self.with_clip(clip, Use::Measure(clip.offset), |format, span, tools| {
+        self.with_clip(clip, rate, Use::Measure(clip.offset), |format, span, tools| {
             tools.sink.start(&[], Downmix::First, None);
-            match format.declared_extent(span)? {
+            match format.declared_extent(span, tools.sink.opus_rate)? {
                 Some(extent) if is_whole(clip) => extent.at(rate),
                 Some(extent) => Cut::new(clip, extent.rate, rate)?.len_in(extent.samples),
-                None if is_whole(clip) => format.decode(span, &mut tools.decoders, &mut tools.sink)?.at(rate),
+                None if is_whole(clip) => format.count(span, &mut tools.decoders, &mut tools.sink)?.at(rate),
                 None => tools.read_part(clip, format, span, rate, f64::INFINITY).map(|len| len as u64),
             }
         })
+    }
+
+    /// Whether the first release would have failed to measure the clip that has just been measured.
+    pub(crate) fn is_new(&self) -> bool {
+        self.tools.starts_anew || self.tools.sink.is_new
+    }
+
+    /// What the last clip held, if reading it failed because it holds features.
+    pub(crate) fn take_features(&mut self) -> Option<StoredFeatures> {
+        self.tools.features.take()
     }
 
     /// The clip at `rate`, with a full scale of 1; in stereo, all of the left channel and then the right. Decoding
@@ -62,13 +78,16 @@ impl AudioReader {
         // With an offset and no length, other clips may follow.
         let is_all = clip.window.is_none() && (clip.offset == 0 || clip.len.is_some());
         let purpose = if is_all { Use::Whole(clip.offset, clip.len) } else { Use::Part(clip.offset) };
-        self.with_clip(clip, purpose, |format, span, tools| {
+        self.with_clip(clip, rate, purpose, |format, span, tools| {
             if !clip.gain.is_finite() {
                 return malformed(format!("it cannot have a gain of {}", clip.gain));
             }
             tools.sink.start(&clip.channels, downmix, is_whole(clip).then_some(most_seconds));
             if !is_whole(clip) {
                 return tools.read_part(clip, format, span, rate, most_seconds).map(drop);
+            }
+            if let (Format::Features(matrix), 1.0) = (format, clip.gain) {
+                tools.features = Some(matrix.read(span)?);
             }
             let extent = format.decode(span, &mut tools.decoders, &mut tools.sink)?;
             tools.resample(extent.rate, rate, 0..check_len(extent.at(rate)? as usize)? as u64)
@@ -132,15 +151,28 @@ impl AudioReader {
     fn with_clip<T>(
         &mut self,
         clip: &Clip,
+        rate: u32,
         purpose: Use,
-        work: impl FnOnce(&Format, Span, &mut Tools) -> Parsed<T>,
+        work: impl Fn(&Format, Span, &mut Tools) -> Parsed<T>,
     ) -> Result<T> {
         let (Self { files, tools }, path) = (self, &clip.path);
+        (tools.sink.opus_rate, tools.sink.has_low_opus) =
+            (if clip.speed == 1.0 { rate } else { opus_packets::RATE }, false);
         // Decoders meet every kind of damage, and a panic in one must cost a row, not the job.
         let outcome = catch(|| {
             Ok(files.with(path, purpose, |file| {
-                let (format, span) = sniff(Span::new(file, clip.offset, clip.len)?)?;
-                work(&format, span, tools)
+                let span = Span::new(file, clip.offset, clip.len)?;
+                let Sniffed { format, span, is_new } =
+                    sniff(Span { is_exact: span.is_exact || clip.is_listed, ..span })?;
+                tools.starts_anew = is_new;
+                match work(&format, span, tools) {
+                    // The header may have promised a narrower band than the packets have.
+                    Err(Fault::Malformed(_)) if tools.sink.has_low_opus => {
+                        tools.sink.opus_rate = opus_packets::RATE;
+                        work(&format, span, tools)
+                    }
+                    outcome => outcome,
+                }
             }))
         });
         let outcome = outcome.unwrap_or_else(|panic: Error| Err(Fault::from(panic).within("the decoder")));
@@ -158,7 +190,7 @@ fn is_whole(clip: &Clip) -> bool {
 impl Tools {
     /// Leaves the clip's window in the sink, at `rate`, and returns its length.
     fn read_part(&mut self, clip: &Clip, format: &Format, span: Span, rate: u32, most_seconds: f64) -> Parsed<usize> {
-        let cut = Cut::new(clip, format.rate(span)?, rate)?;
+        let cut = Cut::new(clip, format.rate(span, self.sink.opus_rate)?, rate)?;
         let most = ((most_seconds * f64::from(rate)) as u64).min(MOST_SAMPLES as u64);
         // One sample more shows that it is too long.
         let asked = cut.len.unwrap_or(u64::MAX).min(most + 1);

@@ -58,6 +58,14 @@ pub(super) struct Sink {
     pub(super) wanted: Range<i64>,
     /// Where the decoder puts each of the file's channels, if it moves them.
     pub(super) order: &'static [usize],
+    /// The rate that Opus is decoded at, where that loses nothing.
+    pub(super) opus_rate: u32,
+    /// Some was decoded below its full rate.
+    pub(super) has_low_opus: bool,
+    /// Decoding got past something that the first release refused.
+    pub(super) is_new: bool,
+    /// The file has more audio than could be decoded.
+    pub(super) goes_on: bool,
     rate: u32,
     chosen: Vec<u16>,
     downmix: Downmix,
@@ -71,6 +79,7 @@ impl Sink {
         self.keep(0..0);
         chosen.clone_into(&mut self.chosen);
         (self.rate, self.order, self.downmix, self.most_seconds) = (0, &[], downmix, most_seconds);
+        (self.is_new, self.goes_on) = (false, false);
     }
 
     pub(super) fn extent(&self) -> Extent {

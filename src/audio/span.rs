@@ -14,12 +14,20 @@ pub(super) struct Span<'a> {
     pub(super) len: u64,
     /// It has an offset and no length, so other clips may follow its own.
     pub(super) open_ended: bool,
+    /// It is sure to start where an encoded file does, which an offset that somebody wrote down may not.
+    pub(super) is_exact: bool,
 }
 
 impl<'a> Span<'a> {
     pub(super) fn new(file: &'a OpenFile, start: u64, len: Option<u64>) -> Parsed<Self> {
         match file.len().checked_sub(start).filter(|&rest| len.is_none_or(|len| len <= rest)) {
-            Some(rest) => Ok(Self { file, start, len: len.unwrap_or(rest), open_ended: start > 0 && len.is_none() }),
+            Some(rest) => Ok(Self {
+                file,
+                start,
+                len: len.unwrap_or(rest),
+                open_ended: start > 0 && len.is_none(),
+                is_exact: start == 0,
+            }),
             None => malformed(format!("it runs past the end of the file, which has {} bytes", file.len())),
         }
     }

@@ -6,7 +6,8 @@ use crate::io::{Parsed, malformed};
 
 const LONGEST_HEADER: u64 = 1 << 20;
 
-pub(super) fn read_header(span: Span) -> Parsed<Samples> {
+/// Also says whether the first release refused such a file.
+pub(super) fn read_header(span: Span) -> Parsed<(Samples, bool)> {
     let start = span.read_up_to(0, 16)?;
     let len = String::from_utf8_lossy(&start).lines().nth(1).and_then(|len| len.trim().parse().ok());
     let Some(offset) = len.filter(|&len: &u64| len <= LONGEST_HEADER.min(span.len)) else {
@@ -35,7 +36,7 @@ pub(super) fn read_header(span: Span) -> Parsed<Samples> {
         ("pcm", "10" | "210" | "3210") => (Kind::BigEndian, number("sample_n_bytes")?),
         _ => {
             return malformed(format!(
-                "SPHERE in {coding:?}, byte order {order:?}, is not read; convert it with sph2pipe"
+                "SPHERE in {coding:?}, byte order {order:?}, is not read; convert it with `sph2pipe -f wav IN OUT.wav`"
             ));
         }
     };
@@ -44,5 +45,9 @@ pub(super) fn read_header(span: Span) -> Parsed<Samples> {
     };
     let rate = number("sample_rate")?.try_into().unwrap_or(u32::MAX);
     let encoding = Encoding { kind, channels: channels as usize, rate, sample_bytes: sample_bytes as usize };
-    Samples::new(span, encoding, offset, number("sample_count")?.saturating_mul(channels * sample_bytes))
+    // A writer to a pipe leaves the count out.
+    let is_piped = text("sample_count").is_none() && !span.open_ended;
+    let len =
+        if is_piped { span.len - offset } else { number("sample_count")?.saturating_mul(channels * sample_bytes) };
+    Ok((Samples::new(span, encoding, offset, len)?, is_piped))
 }

@@ -31,7 +31,7 @@ fn order(channels: u8) -> &'static [usize] {
 fn identify(packet: &[u8]) -> Parsed<u32> {
     match packet.strip_prefix(b"\x01vorbis") {
         Some(fields) => Cursor::new(fields.get(5..).unwrap_or_default()).read(),
-        None => malformed("it is an Ogg file, but holds neither Vorbis nor Opus"),
+        None => malformed("it is an Ogg file, but does not start with Vorbis, Opus or FLAC"),
     }
 }
 
@@ -95,8 +95,8 @@ impl Vorbis {
         Ok(&mut self.last.insert((stream.headers, decoder)).1)
     }
 
-    pub(super) fn decode(&mut self, span: Span, out: &mut Sink) -> Parsed<()> {
-        let (mut pages, mut stream) = (Pages::new(span, 64 << 10), Stream::default());
+    pub(super) fn decode(&mut self, pages: &mut Pages, out: &mut Sink) -> Parsed<()> {
+        let mut stream = Stream::default();
         // The position of the first decoded sample, known once a page of audio has ended.
         let mut start = None;
         let end = loop {
@@ -148,6 +148,7 @@ impl Vorbis {
             first: start.min(0),
             grain: GRAIN,
             pre_roll: 0,
+            step: 1,
         };
         ogg_part::decode(span, &pages, &layout, &mut Part(self.keep(stream)?), out)
     }

@@ -1,7 +1,6 @@
 //! Codecs: `torch.save`, the zip archives and pickles inside it, and `.npy`.
 
 mod cursor;
-#[cfg(feature = "hdf5")]
 pub(crate) mod npy;
 mod pickle;
 pub(crate) mod torch;

@@ -63,6 +63,9 @@ pub(super) fn found_by_index(dataset: &Dataset, tables: Range<usize>, most: usiz
     let bad = dataset.catalog.rows(tables).filter(|(_, record)| record.defect().is_some());
     for (row, record) in bad.take(most.min(dataset.counts.bad() as usize)) {
         let cause = dataset.indexer.diagnose(row.source as usize, record, &mut scratch)?.unwrap_or_else(|| {
+            if dataset.present.as_ref().is_some_and(|present| present.catalog.record(row).defect().is_none()) {
+                return Error::invalid("the release that wrote the state or the cache could not read it");
+            }
             let index = dataset.indexer.paths[row.source as usize].display();
             Error::invalid(format!(
                 "its audio could not be read when it was indexed; deleting {index} brings the row in, and makes caches \

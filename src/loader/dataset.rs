@@ -43,6 +43,8 @@ pub(crate) struct Dataset {
     pub(crate) fingerprint: String,
     /// The same without the masks, which a cache does not hold.
     pub(super) unmasked_fingerprint: String,
+    /// Where this has only the rows that the first release kept: the same with all that are kept now.
+    pub(super) present: Option<Arc<Dataset>>,
 }
 
 impl Dataset {

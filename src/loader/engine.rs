@@ -1,6 +1,6 @@
 //! What both loaders are: a dataset, and a cursor into its plan.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::bad_rows::{BadRows, FailedRows};
@@ -15,6 +15,7 @@ use crate::comm::Group;
 use crate::digest::{digest, hex};
 use crate::error::{Error, Result, warn};
 use crate::timing::Timings;
+use crate::workers::lock;
 
 /// Where a loader stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,36 +60,48 @@ pub(crate) struct Saved<'a> {
 
 /// A loader's counts, for any thread at any time.
 #[derive(Clone)]
-pub struct Observer {
-    dataset: Arc<Dataset>,
-    failed: FailedRows,
-}
+pub struct Observer(Arc<Mutex<(Arc<Dataset>, FailedRows)>>);
 
 impl Observer {
+    fn observed(&self) -> (Arc<Dataset>, FailedRows) {
+        lock(&self.0).clone()
+    }
+
     /// The rows as the index found them, with those that have since failed on this rank as bad audio.
     pub fn row_counts(&self) -> RowCounts {
-        self.dataset.counts.with_failures(self.failed.len())
+        let (dataset, failed) = self.observed();
+        dataset.counts.with_failures(failed.len())
     }
 
     /// The rows that are not kept.
     pub fn skipped_rows(&self) -> Vec<SkippedRow> {
-        self.each_skipped_row().collect()
+        let (dataset, failed) = self.observed();
+        skipped_rows(&dataset, &failed).collect()
     }
 
-    pub(crate) fn each_skipped_row(&self) -> impl Iterator<Item = SkippedRow> {
-        let failed = self.failed.rows().into_iter().map(|row| self.dataset.skipped(row, "bad_audio"));
-        self.dataset.skipped_rows().chain(failed)
+    /// The text that a row of the tokens in `output` spells.
+    pub fn decode_text(&self, output: &str, ids: &[i64]) -> Result<String> {
+        let (dataset, _) = self.observed();
+        let decoded =
+            dataset.job.outputs.iter().find(|(name, _)| name == output).and_then(|(_, maker)| maker.decode(ids));
+        decoded.unwrap_or_else(|| Err(Error::invalid(format!("{output:?} is no output of the type `tokens`"))))
     }
 
     /// Where the time has gone.
     pub fn timings(&self) -> Timings {
-        self.dataset.timings()
+        self.observed().0.timings()
     }
+}
+
+fn skipped_rows<'a>(dataset: &'a Dataset, failed: &FailedRows) -> impl Iterator<Item = SkippedRow> + use<'a> {
+    dataset.skipped_rows().chain(failed.rows().into_iter().map(|row| dataset.skipped(row, "bad_audio")))
 }
 
 pub(crate) struct Engine {
     pub(crate) dataset: Arc<Dataset>,
     pub(crate) observer: Observer,
+    /// The dataset in words, for a state to hold.
+    pub(crate) summary: String,
     group: Group,
     cursor: Cursor,
     /// What fixes `batch_ranks`, so that a restored state cannot change it.
@@ -129,7 +142,8 @@ impl Engine {
         let batch_ranks = batch_ranks.unwrap_or(group.size());
         shared.expect_same("batch_ranks", batch_ranks)?;
         Ok(Self {
-            observer: Observer { dataset: Arc::clone(&dataset), failed: bad_rows.failed.clone() },
+            observer: Observer(Arc::new(Mutex::new((Arc::clone(&dataset), bad_rows.failed.clone())))),
+            summary: dataset.summary(),
             dataset,
             group: group.clone(),
             cursor: Cursor::top_of(1, batch_ranks),
@@ -137,6 +151,10 @@ impl Engine {
             bad_rows,
             fetcher: None,
         })
+    }
+
+    pub(crate) fn skipped_rows(&self) -> impl Iterator<Item = SkippedRow> {
+        skipped_rows(&self.dataset, &self.bad_rows.failed)
     }
 
     pub(crate) fn cursor(&self) -> Cursor {
@@ -202,23 +220,32 @@ impl Engine {
         self.dataset.schedule.count(self.cursor.epoch, self.cursor.batch_ranks).unwrap_or(0)
     }
 
-    fn check(&self, saved: &Saved) -> Result<()> {
+    /// Gives the dataset to go on with, if the state is for its counterpart.
+    fn check(&self, saved: &Saved) -> Result<Option<(Arc<Dataset>, BadRows)>> {
+        let mut other = None;
         if saved.fingerprint != self.dataset.fingerprint {
-            return Err(self.dataset.refuse_state(saved.fingerprint, saved.summary));
+            let counterpart = self.dataset.counterpart().filter(|other| other.fingerprint == saved.fingerprint);
+            let dataset = counterpart.ok_or_else(|| self.dataset.refuse_state(saved.fingerprint, saved.summary))?;
+            let bad_rows = dataset.storage.run(|| BadRows::new(&dataset, false))?;
+            other = Some((dataset, bad_rows));
         }
         match (self.batch_ranks_source, self.cursor.batch_ranks) {
             (Some(source), own) if saved.batch_ranks != own => {
                 Err(Error::mismatch("the state's batch_ranks", format!("{source} {own}"), saved.batch_ranks))
             }
-            _ => Ok(()),
+            _ => Ok(other),
         }
     }
 
     /// A collective. Unless `strict`, a state for another plan gives the start of the epoch after its own.
     pub(crate) fn restore(&mut self, saved: Result<Saved>, strict: bool) -> Result<()> {
         let fresh = Cursor { just_restored: true, ..Cursor::top_of(1, self.cursor.batch_ranks) };
+        let mut other = None;
         let cursor = saved.and_then(|saved| match self.check(&saved) {
-            Ok(()) => Ok(Cursor { epoch: saved.epoch, place: saved.place, batch_ranks: saved.batch_ranks, ..fresh }),
+            Ok(found) => {
+                other = found;
+                Ok(Cursor { epoch: saved.epoch, place: saved.place, batch_ranks: saved.batch_ranks, ..fresh })
+            }
             Err(error) if strict => Err(error),
             Err(_) => {
                 if self.group.rank() == 0 {
@@ -234,7 +261,13 @@ impl Engine {
             "the state to restore",
             format_args!("epoch {epoch}, step {step}, micro-batch {micro_batch}, batch_ranks {batch_ranks}"),
         )?;
+        shared.expect_same("the state's rows", &other.as_ref().map_or(&self.dataset, |other| &other.0).fingerprint)?;
         self.stop_threads();
+        if let Some((dataset, bad_rows)) = other {
+            dataset.report_former_rows("state", &self.group);
+            *lock(&self.observer.0) = (Arc::clone(&dataset), bad_rows.failed.clone());
+            (self.summary, self.dataset, self.bad_rows) = (dataset.summary(), dataset, bad_rows);
+        }
         self.seek(cursor);
         Ok(())
     }

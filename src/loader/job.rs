@@ -105,8 +105,8 @@ pub(crate) fn noise_cache(cache: &Path) -> PathBuf {
 
 /// Where the fronts differ.
 pub(crate) trait Rules: std::any::Any + Send + Sync {
-    /// A row's lengths in text tokens and in units.
-    fn count_tokens(&self, job: &Job, cells: &[Cell]) -> Checked<[u32; 2]>;
+    /// A row's lengths in text tokens and in units. `former` is given what only the first release found wrong.
+    fn count_tokens(&self, job: &Job, cells: &[Cell], former: &mut Option<Defect>) -> Checked<[u32; 2]>;
 
     /// The row's samples, held to the length that the plan took them to have. An error makes a bad row.
     fn read<'a>(

@@ -6,7 +6,7 @@ use super::dataset::Dataset;
 use super::item::{Item, Loaded};
 use super::rows::{Scratch, clip_of};
 use super::sound::read_window;
-use crate::audio::owned;
+use crate::audio::{StoredFeatures, owned};
 use crate::error::{Error, Result};
 use crate::output::{Maker, amplify, mix};
 use crate::plan::{Pick, RowRef};
@@ -46,10 +46,18 @@ impl Dataset {
                 true => format!("{}:{}", table.name, self.catalog.record(pick.row).line),
                 false => row.id.to_string(),
             };
+            drop(scratch.audio.take_features());
             let values = self.sound(pick, &row, scratch)?.and_then(|sound| {
                 show(&row, &sound);
                 row.cells.extend(self.job.transforms.crop.map(|_| Cell::Json(sound.offset.into())));
                 self.values(&row, &sound.samples)
+            });
+            let values = values.or_else(|cause| {
+                scratch
+                    .audio
+                    .take_features()
+                    .and_then(|features| self.stored(pick, &row, &features))
+                    .unwrap_or(Err(cause))
             });
             // Another job may collate this row before this job's own end has shown an outage.
             scope::check()?;
@@ -109,6 +117,18 @@ impl Dataset {
         }
         let offset = clip_of(row)?.start_of(first, job.sample_rate);
         Ok(Sound { samples, offset, noise: None, gain_db: None })
+    }
+
+    /// The values of a row that has features in place of audio, if this job can use those.
+    fn stored(&self, pick: &Pick, row: &Row, features: &StoredFeatures) -> Option<Result<Vec<Value>>> {
+        let (path, rate) = (&row.clip.as_ref().ok()?.path, self.job.sample_rate);
+        if self.job.transforms.changes_samples() {
+            return None;
+        }
+        let made = self.job.outputs.iter().map(|(_, maker)| maker.make_from_features(&row.cells, features));
+        let values = made.collect::<Option<Result<Vec<_>>>>()?.map_err(|cause| Error::file(path, cause));
+        let samples = (features.seconds * f64::from(rate)) as u64;
+        Some(self.catalog.record(pick.row).check_length(samples, rate, path).and(values))
     }
 
     fn values(&self, row: &Row, samples: &[f32]) -> Result<Vec<Value>> {

@@ -12,6 +12,7 @@ pub(crate) mod engine;
 mod fetch;
 mod filter;
 mod folders;
+mod former;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod general;

@@ -29,28 +29,10 @@ impl Dataset {
         let job = Arc::new(storage.remembering_answers(|| group.supervise(Status::new(TASK, 0), open))?);
         let indexer = Arc::new(Indexer::new(&job));
         let indexes = open_indexes(&indexer, &group, threads)?;
-        let data = hex(&digest(indexes.iter().map(IndexFile::digest)));
-        let catalog =
-            Arc::new(Catalog::new(indexes, job.limits, job.sources.iter().map(|source| source.tables.clone())));
-        let schedule = group.agree(TASK, job.rules.schedule(&job, &catalog))?;
         let noise = open_noise(storage, &job, whole)?;
-
-        let [transforms, masks] = job.transforms.identity(job.sample_rate);
-        let of_noise = noise.as_ref().map_or(String::new(), |noise| noise.dataset().origin(0).fingerprint);
-        let settings = [schedule.settings(), transforms, of_noise].concat();
-        let dataset = Self {
-            fingerprint: format!("{data}-{}", hex(&digest([settings.clone() + &masks]))),
-            unmasked_fingerprint: format!("{data}-{}", hex(&digest([settings]))),
-            counts: catalog.counts.iter().fold(RowCounts::default(), RowCounts::plus),
-            clock: Clock::default(),
-            storage: Arc::clone(storage),
-            job,
-            indexer,
-            catalog,
-            schedule,
-            noise,
-            threads,
-        };
+        let dataset = group.agree(TASK, Self::of(indexer, indexes, noise, Arc::clone(storage), threads))?;
+        let dataset = Arc::new(dataset).as_cached_in(job.common.folders.cache.as_deref(), &group)?;
+        let [_, masks] = job.transforms.identity(job.sample_rate);
         if let Err(error) = group.expect_same("the recipe's fingerprint", dataset.origin(0).fingerprint + &masks) {
             // Every rank is here, and all go on to find the source or the key that differs, if one does.
             if matches!(error, Error::Mismatch { .. }) {
@@ -60,7 +42,37 @@ impl Dataset {
             return Err(error);
         }
         group.expect_same("micro_batches", dataset.job.common.micro_batches)?;
-        Ok(Arc::new(dataset))
+        Ok(dataset)
+    }
+
+    pub(super) fn of(
+        indexer: Arc<Indexer>,
+        indexes: Vec<IndexFile>,
+        noise: Option<Box<dyn NoiseSource>>,
+        storage: Arc<Storage>,
+        threads: usize,
+    ) -> Result<Self> {
+        let (job, data) = (Arc::clone(&indexer.job), hex(&digest(indexes.iter().map(IndexFile::digest))));
+        let catalog =
+            Arc::new(Catalog::new(indexes, job.limits, job.sources.iter().map(|source| source.tables.clone())));
+        let schedule = job.rules.schedule(&job, &catalog)?;
+        let [transforms, masks] = job.transforms.identity(job.sample_rate);
+        let of_noise = noise.as_ref().map_or(String::new(), |noise| noise.dataset().origin(0).fingerprint);
+        let settings = [schedule.settings(), transforms, of_noise].concat();
+        Ok(Self {
+            fingerprint: format!("{data}-{}", hex(&digest([settings.clone() + &masks]))),
+            unmasked_fingerprint: format!("{data}-{}", hex(&digest([settings]))),
+            counts: catalog.counts.iter().fold(RowCounts::default(), RowCounts::plus),
+            clock: Clock::default(),
+            present: None,
+            storage,
+            job,
+            indexer,
+            catalog,
+            schedule,
+            noise,
+            threads,
+        })
     }
 
     fn name_differing_key(&self, group: &Group) -> Result<()> {

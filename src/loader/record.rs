@@ -32,6 +32,11 @@ const STATED: u8 = 1;
 /// The states from 2 on, in the order of their declaration.
 const DEFECTS: [Defect; 5] = [Defect::Cells, Defect::Language, Defect::Text, Defect::Units, Defect::Audio];
 
+/// One of these is added to the state of a row that the first release left out for its text or its audio, and that
+/// does not have that defect now.
+const FORMER_TEXT: u8 = 0x40;
+const FORMER_AUDIO: u8 = 0x80;
+
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(crate) struct Record {
@@ -60,18 +65,51 @@ impl Record {
         }
     }
 
+    pub(super) fn with_former_defect(self, defect: Option<Defect>) -> Self {
+        let mark = defect.map_or(0, |defect| if defect == Defect::Text { FORMER_TEXT } else { FORMER_AUDIO });
+        Self { state: self.state | mark, ..self }
+    }
+
+    pub(super) fn former_defect(&self) -> Option<Defect> {
+        match self.state & (FORMER_TEXT | FORMER_AUDIO) {
+            0 => None,
+            FORMER_TEXT => Some(Defect::Text),
+            _ => Some(Defect::Audio),
+        }
+    }
+
+    /// As the first release would have made it.
+    pub(super) fn former(self) -> Self {
+        self.former_defect().map_or(self, |defect| Self {
+            samples: 0,
+            text: 0,
+            units: 0,
+            state: 2 + defect as u8,
+            ..self
+        })
+    }
+
+    /// Whether a row that the first release judged so may be sound now.
+    pub(super) fn may_be_mended(&self) -> bool {
+        matches!(self.defect(), Some(Defect::Text | Defect::Audio))
+    }
+
+    fn present_state(&self) -> u8 {
+        self.state & !(FORMER_TEXT | FORMER_AUDIO)
+    }
+
     pub(crate) fn len(&self) -> u64 {
         let [a, b, c] = self.len;
         u32::from_le_bytes([a, b, c, 0]).into()
     }
 
     pub(crate) fn is_stated(&self) -> bool {
-        self.state == STATED
+        self.present_state() == STATED
     }
 
-    /// The clip's length, where it is known for certain.
+    /// The clip's length, where it is known for certain; and so is whether the first release could measure it.
     pub(super) fn measured_samples(&self) -> Option<u32> {
-        (self.state == MEASURED).then_some(self.samples)
+        (self.state & !FORMER_AUDIO == MEASURED).then_some(self.samples)
     }
 
     /// Fails if a clip of `found` samples is too far from this length.
@@ -88,7 +126,7 @@ impl Record {
     }
 
     pub(crate) fn defect(&self) -> Option<Defect> {
-        DEFECTS.get(usize::from(self.state.checked_sub(2)?)).copied()
+        DEFECTS.get(usize::from(self.present_state().checked_sub(2)?)).copied()
     }
 
     /// All but the offset, which line ends and a byte order mark change.

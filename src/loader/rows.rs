@@ -20,16 +20,17 @@ pub(crate) fn clip_of<'a>(row: &'a Row) -> Result<&'a Clip> {
 }
 
 impl Job {
-    /// With the clip's `known` length, no audio is opened.
+    /// With the clip's `known` length, no audio is opened. `former` is given what only the first release found wrong.
     pub(super) fn measure(
         &self,
         table: &Table,
         line: &[u8],
         known: Option<u32>,
+        former: &mut Option<Defect>,
         scratch: &mut Scratch,
     ) -> Checked<Measure> {
         let row = table.row(line).map_err(|error| (Defect::Cells, error))?;
-        let [text, units] = self.rules.count_tokens(self, &row.cells).map_err(|(defect, error)| {
+        let [text, units] = self.rules.count_tokens(self, &row.cells, former).map_err(|(defect, error)| {
             // Nobody can look up a line of a folder or of a shard.
             match table.path != table.text_path && !row.id.is_empty() {
                 true => (defect, Error::invalid(format!("row {:?}: {error}", row.id))),
@@ -42,7 +43,10 @@ impl Job {
             (Some(samples), _) => samples,
             (None, Some(seconds)) => (seconds * f64::from(rate)).round() as u64,
             (None, None) => {
-                row.clip.and_then(|clip| scratch.audio.measure(&clip, rate)).map_err(|error| (Defect::Audio, error))?
+                let measured = row.clip.and_then(|clip| scratch.audio.measure(&clip, rate));
+                let samples = measured.map_err(|error| (Defect::Audio, error))?;
+                *former = former.or(scratch.audio.is_new().then_some(Defect::Audio));
+                samples
             }
         };
         let stated = duration.is_some() && of_window.is_none();

@@ -76,7 +76,8 @@ pub(crate) fn warm(blueprint: Arc<dyn Blueprint>, group: &Group, options: &WarmO
         "the options of warm",
         format_args!("{} epochs, overwrite {}", options.epochs, options.overwrite),
     )?;
-    let dataset = Dataset::open(blueprint, group)?;
+    let (dataset, kept) = (Dataset::open(blueprint, group)?, Some(options.cache).filter(|_| !options.overwrite));
+    let dataset = Arc::clone(&dataset.storage).run(|| dataset.as_cached_in(kept, group))?;
     let warming = dataset.storage.run(|| warm_epochs(&dataset, group, options))?;
     Ok(Warming { seconds: start.elapsed().as_secs_f64(), ..warming })
 }

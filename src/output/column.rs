@@ -76,6 +76,10 @@ impl Maker for Column {
         self.cell(cells).map(|_| None)
     }
 
+    fn needs_audio(&self) -> bool {
+        false
+    }
+
     fn make(&self, cells: &[Cell], _: &[f32]) -> Result<Value> {
         Ok(match self.cell(cells)? {
             Cell::Missing => Value::None,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::maker::{Context, Features, Frames, Maker};
-use crate::audio::{Fbank, FbankOptions};
+use crate::audio::{Fbank, FbankOptions, StoredFeatures};
 use crate::error::{Error, Result};
 use crate::table::Cell;
 use crate::tensor::{DType, Tensor, Value};
@@ -125,6 +125,11 @@ impl Maker for FbankMaker {
             frames if frames < self.joined() => Err(Error::invalid("it is shorter than two frames")),
             _ => in_stage(Stage::Features, || self.fbank.compute(samples, self.padding.dtype())).map(Value::Tensor),
         }
+    }
+
+    fn make_from_features(&self, _: &[Cell], features: &StoredFeatures) -> Option<Result<Value>> {
+        (features.values.len() / features.bins >= self.joined())
+            .then(|| self.fbank.finish_stored(features, self.padding.dtype()).map(Value::Tensor))
     }
 
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>> {

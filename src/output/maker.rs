@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::audio::StoredFeatures;
 use crate::error::{Error, Result};
 use crate::table::Cell;
 use crate::tensor::{Tensor, Value};
@@ -32,11 +33,25 @@ pub(crate) trait Maker: Send + Sync {
         Ok(None)
     }
 
+    fn needs_audio(&self) -> bool {
+        true
+    }
+
+    /// [`make`](Self::make) for a row that has features in place of audio. `None` if it cannot use them.
+    fn make_from_features(&self, cells: &[Cell], _features: &StoredFeatures) -> Option<Result<Value>> {
+        (!self.needs_audio()).then(|| self.make(cells, &[]))
+    }
+
     /// One row's value, which a cache stores. An error makes a bad row.
     fn make(&self, cells: &[Cell], samples: &[f32]) -> Result<Value>;
 
     /// The batch's entries, each with what its name adds to the output's. `values` may come from a damaged cache.
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>>;
+
+    /// The text that a row's ids spell, if its values are text tokens.
+    fn decode(&self, _ids: &[i64]) -> Option<Result<String>> {
+        None
+    }
 
     /// `Some` if its values are frames of features.
     fn features(&self) -> Option<&dyn Features> {

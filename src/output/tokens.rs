@@ -85,8 +85,17 @@ impl Maker for Tokens {
         Ok(Some(count.unwrap_or(u32::MAX)))
     }
 
+    fn needs_audio(&self) -> bool {
+        false
+    }
+
     fn make(&self, cells: &[Cell], _: &[f32]) -> Result<Value> {
         Ok(Tensor::vector(self.ids(cells)?).into())
+    }
+
+    fn decode(&self, ids: &[i64]) -> Option<Result<String>> {
+        let padding = ids.iter().rev().take_while(|&&id| id == self.pad).count();
+        Some(self.pieces.decode(ids[..ids.len() - padding].iter().copied()))
     }
 
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>> {

@@ -13,7 +13,8 @@ use crate::audio::{AudioReader, Fbank, FbankOptions};
 use crate::error::{Error, Result, warn};
 use crate::io;
 use crate::loader::{
-    Blueprint, Catalog, Checked, Common, Folders, Job, Limits, Record, Rules, Schedule, Source, clip_of, open_tables,
+    Blueprint, Catalog, Checked, Common, Defect, Folders, Job, Limits, Record, Rules, Schedule, Source, clip_of,
+    open_tables,
 };
 use crate::output::fbank;
 use crate::plan::Batching;
@@ -148,9 +149,9 @@ fn refuse_a_whole_recording(job: &Job, table: &Table, row: &Row, audio: &mut Aud
 
 impl Rules for SpeechRules {
     /// They count the closing eos, and not the prefix.
-    fn count_tokens(&self, _: &Job, cells: &[Cell]) -> Checked<[u32; 2]> {
-        let sequences = [self.tokenizers.text_of(cells)?, self.tokenizers.units_of(cells)?];
-        Ok(sequences.map(|ids| ids.len().saturating_sub(2) as u32))
+    fn count_tokens(&self, _: &Job, cells: &[Cell], former: &mut Option<Defect>) -> Checked<[u32; 2]> {
+        let text = self.tokenizers.planned_text(cells, former)?;
+        Ok([text, self.tokenizers.units_of(cells)?.len().saturating_sub(2)].map(|len| len as u32))
     }
 
     fn read<'a>(

@@ -41,7 +41,6 @@ use crate::timing::Timings;
 /// ```
 pub struct SpeechLoader {
     pub(crate) engine: Engine,
-    summary: String,
     /// What comes next, if it has been looked at, and where the cursor goes once it is delivered.
     peeked: Option<(Result<Option<SpeechBatch>>, Place)>,
 }
@@ -52,7 +51,7 @@ impl SpeechLoader {
     /// `dtype` is that of the features: `F32`, `F16` or `BF16`.
     pub fn new(recipe: &Recipe, group: &Group, dtype: DType) -> Result<Self> {
         let engine = Engine::new(Arc::new(SpeechBlueprint(recipe.clone(), dtype)), group)?;
-        Ok(Self { summary: engine.dataset.summary(), engine, peeked: None })
+        Ok(Self { engine, peeked: None })
     }
 
     /// The batch at the cursor, or `None` once the epoch is over. An error leaves the cursor where it was.
@@ -130,7 +129,7 @@ impl SpeechLoader {
                 "state is saved between steps, not after {micro_batch} of {all} micro-batches"
             )));
         }
-        Ok(LoaderState::new(epoch, step, batch_ranks, &self.engine.dataset.fingerprint, &self.summary))
+        Ok(LoaderState::new(epoch, step, batch_ranks, &self.engine.dataset.fingerprint, &self.engine.summary))
     }
 
     /// Goes on from `state`, which any rank count may have saved. The data and the plan must be the same.
@@ -167,6 +166,11 @@ impl SpeechLoader {
         self.engine.dataset.job.tables.iter().map(|table| table.path.clone()).collect()
     }
 
+    /// The text that `ids` spell, as in a row of a batch or of a model's output. Languages, eos and padding are left out.
+    pub fn decode_text(&self, ids: &[i64]) -> Result<String> {
+        self.tokenizers().text.decode(ids)
+    }
+
     pub(crate) fn encode_text(&self, text: &str) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
         self.tokenizers().text.encode(text, &mut ids).map(|()| ids)
@@ -179,7 +183,7 @@ impl SpeechLoader {
 
     /// The rows that [`row_counts`](Self::row_counts) does not count as kept.
     pub fn skipped_rows(&self) -> impl Iterator<Item = SkippedRow> {
-        self.engine.observer.each_skipped_row()
+        self.engine.skipped_rows()
     }
 }
 

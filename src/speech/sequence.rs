@@ -9,7 +9,7 @@ use crate::output::{Maker, tensors_of};
 use crate::progress::Progress;
 use crate::table::Cell;
 use crate::tensor::{DType, Tensor, Value};
-use crate::text::{Card, TextLayout, TextTokenizer, UnitLayout, UnitTokenizer};
+use crate::text::{Card, Former, TextLayout, TextTokenizer, UnitLayout, UnitTokenizer};
 
 /// The places of a row's cells.
 const TEXT: usize = 0;
@@ -34,6 +34,19 @@ impl Tokenizers {
     pub(super) fn text_of(&self, cells: &[Cell]) -> Checked<Vec<i64>> {
         let mut ids = self.text.prefix(cell(cells, LANGUAGE)).map_err(|error| (Defect::Language, error))?;
         self.text.encode(cell(cells, TEXT), &mut ids).map(|()| ids).map_err(|error| (Defect::Text, error))
+    }
+
+    /// The text's tokens with its eos, as plans count them.
+    pub(super) fn planned_text(&self, cells: &[Cell], former: &mut Option<Defect>) -> Checked<usize> {
+        let len = self.text_of(cells)?.len() - 2;
+        match self.text.model.at_first_release(cell(cells, TEXT)) {
+            Former::Same => Ok(len),
+            Former::Counted(tokens) => Ok(tokens + 1),
+            Former::Refused => {
+                *former = Some(Defect::Text);
+                Ok(len)
+            }
+        }
     }
 
     /// Empty where the recipe has no units.
@@ -68,8 +81,17 @@ impl Maker for Sequence {
         "sequence".into()
     }
 
+    fn needs_audio(&self) -> bool {
+        false
+    }
+
     fn make(&self, cells: &[Cell], _: &[f32]) -> Result<Value> {
         (self.encode)(&self.tokenizers, cells).map(|ids| Tensor::vector(ids).into()).map_err(|(_, error)| error)
+    }
+
+    /// Only the text's output is asked.
+    fn decode(&self, ids: &[i64]) -> Option<Result<String>> {
+        Some(self.tokenizers.text.decode(ids))
     }
 
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>> {

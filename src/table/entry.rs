@@ -144,6 +144,7 @@ impl Line {
             path,
             offset,
             len,
+            is_listed: matches!(self.audio, Some(Holder::Shard | Holder::Unpacked)),
             window: self.window.map(|(start, seconds)| Window { start, seconds }),
             channels: self.channels.clone(),
             speed: self.speed.unwrap_or(1.0),

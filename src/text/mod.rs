@@ -10,7 +10,7 @@ mod units;
 use serde::Serialize;
 
 pub(crate) use self::card::Card;
-pub(crate) use self::pieces::Pieces;
+pub(crate) use self::pieces::{Former, Pieces};
 pub(crate) use self::tokenizer::{TextLayout, TextTokenizer};
 pub(crate) use self::units::{UnitLayout, UnitTokenizer};
 use crate::error::{Error, Result};

@@ -68,7 +68,7 @@ def started_late(ogg, samples):
 
 
 def write_resampled_clips():
-    """Kaldi's features after scipy's resampler with a long filter. Opus is decoded at 48 kHz, as rankwise does it."""
+    """Kaldi's features after scipy's resampler with a long filter. Opus is decoded at the rate of its source."""
     import scipy.signal
     import torch
 
@@ -85,6 +85,8 @@ def write_resampled_clips():
         lowpass = scipy.signal.firwin(400 * max(up, down) + 1, 1 / max(up, down), window=("kaiser", 12))
         resampled = scipy.signal.resample_poly(soundfile.read(name)[0].mean(1), up, down, window=lowpass)
         expected[name] = torch.from_numpy(fbank(resampled))
+    soundfile.write("narrow.opus", voice(21_000), RATE, "OPUS", format="OGG")
+    expected["narrow.opus"] = torch.from_numpy(fbank(soundfile.read("narrow.opus")[0]))
     Path("late.opus").write_bytes(started_late(Path("0.5.opus").read_bytes(), 20 * 48_000))
     expected["late.opus"] = expected["0.5.opus"]
     torch.save(expected, "fbanks.pt")
@@ -97,10 +99,26 @@ def train_tokenizers():
     syllables = [consonant + vowel for consonant in "bklmnsжт" for vowel in "aeéoи"]
     words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(80)]
     lines = [" ".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(400)]
-    ids = {"texts": [*lines[:40], "  two   spaces ", "ﬁ ① e\u0301", "未知 🙂 ba", '"', ""]}
-    for kind, pad in (("unigram", 3), ("bpe", -1)):
+    odd = ["  two   spaces ", "ﬁ ① e\u0301", "未知 🙂 ba", '"', "", "ba [noise] ko[noise][x]", "［noise］", "BA [NOISE]", "\u3000"]
+    ids = {"texts": [*lines[:40], *odd], "spelt": {}}
+    symbols = {"user_defined_symbols": ["[noise]", "[x]"]}
+    for name, kind, options in (
+        ("unigram", "unigram", {"pad_id": 3}),
+        ("bpe", "bpe", {}),
+        ("symbols", "bpe", symbols),
+        ("bytes", "bpe", symbols | {"byte_fallback": True, "vocab_size": 340}),
+        ("icefall", "unigram", {"user_defined_symbols": ["<blk>", "<sos/eos>"], "unk_id": 2, "bos_id": -1, "eos_id": -1}),
+        ("folded", "unigram", {"user_defined_symbols": ["[NOISE]"], "normalization_rule_name": "nmt_nfkc_cf"}),
+        ("char", "char", symbols),
+        ("word", "word", {"vocab_size": 60}),
+        ("spaces", "unigram", {"remove_extra_whitespaces": False}),
+        ("suffix", "bpe", {"treat_whitespace_as_suffix": True}),
+    ):
+        options = {"vocab_size": 80, "minloglevel": 2} | options
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines), model_prefix=kind, model_type=kind, vocab_size=80, pad_id=pad, minloglevel=2
+            sentence_iterator=iter(lines), model_prefix=name, model_type=kind, **options
         )
-        ids[kind] = sentencepiece.SentencePieceProcessor(model_file=f"{kind}.model").encode(ids["texts"])
+        model = sentencepiece.SentencePieceProcessor(model_file=f"{name}.model")
+        ids[name] = model.encode(ids["texts"])
+        ids["spelt"][name] = [model.decode(row) for row in ids[name]]
     Path("ids.json").write_text(json.dumps(ids))

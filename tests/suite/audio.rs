@@ -132,6 +132,49 @@ fn resampling_and_opus_match_scipy_and_libsndfile() {
 }
 
 #[test]
+fn features_in_an_archive_stand_in_for_their_clip() {
+    let corpus = Corpus::empty();
+    corpus.write("clip", wav(16_000, 1, &noise(1, 4000)));
+    corpus.list_clips(["clip"]);
+    let keys = "fixed_batch_size: 9; on_bad_row: fail";
+    let [raw, standardised] =
+        [&format!("{keys}; {RAW}"), keys].map(|keys| features(&corpus, keys, DType::F32).remove("clip").unwrap());
+    let npy = |order: &str, shape: &str, values: &[f32]| {
+        let text = format!("{{'descr': '<f4', 'fortran_order': {order}, 'shape': ({shape}), }}");
+        [&b"junk\x93NUMPY\x01\0\x76\0"[..], format!("{text:117}\n").as_bytes(), bytemuck::cast_slice(values)].concat()
+    };
+    let by_columns: Vec<f32> = (0..raw.len()).map(|place| raw[place % 23 * 80 + place / 23]).collect();
+    corpus.write("rows", npy("False", "23, 80", &raw));
+    corpus.write("columns", npy("True", "23, 80", &by_columns));
+    corpus.list_clips(["rows:4", "columns:4", "clip"]);
+    assert_eq!(features(&corpus, keys, DType::F32).into_values().collect::<Vec<_>>(), vec![standardised; 3]);
+    for (shape, cause) in [("46, 40", "bins"), ("24, 80", "cut short"), ("1840,", "[frames, bins]")] {
+        let name = format!("{}", cause.len());
+        corpus.write(&name, npy("False", shape, &raw));
+        corpus.list_clips([format!("{name}:4")]);
+        crate::support::assert_fails(corpus.batches(keys), &["a.tsv:2", cause]);
+    }
+
+    corpus.write("rows.csv", "audio\nrows:4\n");
+    for (keys, is_used) in [
+        ("outputs: {x: fbank}", true),
+        ("outputs: {x: waveform}", false),
+        ("outputs: {x: fbank}, augment: {gain_db: [1, 2]}", false),
+    ] {
+        corpus.write(
+            "general.yaml",
+            format!("a: {{data: rows.csv, index_dir: index, batch_size: 1, on_bad_row: fail, {keys}}}"),
+        );
+        let settings = rankwise::loader::Settings::load(corpus.path("general.yaml"), "a").unwrap();
+        let batch = rankwise::Loader::new(&settings, &Group::solo().unwrap()).unwrap().iter().next().unwrap();
+        match is_used {
+            true => assert_eq!(batch.unwrap().tensor("x").unwrap().shape(), [1, 23, 80]),
+            false => crate::support::assert_fails(batch, &["it holds features"]),
+        }
+    }
+}
+
+#[test]
 fn a_sample_that_is_not_finite_makes_a_bad_row() {
     let corpus = Corpus::empty();
     for (name, rate, value) in [("nan", 16_000, f32::NAN), ("infinite", 22_050, f32::INFINITY)] {

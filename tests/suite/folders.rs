@@ -137,7 +137,7 @@ fn a_folder_gives_its_clips_in_order_with_whatever_text_is_beside_them() {
 fn nothing_in_a_folder_is_lost_in_silence() {
     type Files<'a> = &'a [(&'a str, &'a [u8])];
     let cases: [(Files, &[&str]); 7] = [
-        (&[("s/b.m4a", b"\0\0\0\x20ftypM4A ")], &["b.m4a", "does not start as"]),
+        (&[("s/b.m4a", b"\0\0\0\x20ftypM4A ")], &["b.m4a", "damaged or cut short"]),
         (&[("s/a.txt", b"one"), ("t/b.txt", b"two")], &["t/b.txt", "no clip"]),
         (&[("s/s.trans.txt", b"a ONE\nb TWO\n")], &["s/s.trans.txt:2", "\"b\" has no clip"]),
         (&[("s/s.trans.txt", b"a ONE\n"), ("s/b.wav", b"")], &["s/s.trans.txt", "no line for \"b\""]),

@@ -15,6 +15,7 @@ mod embedding_cache;
 mod examples;
 #[cfg(feature = "hdf5")]
 mod faults;
+mod first_release;
 mod folders;
 mod general;
 mod general_faults;

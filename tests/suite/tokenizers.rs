@@ -3,11 +3,14 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use rankwise::loader::Settings;
+use rankwise::{Group, Loader};
+
 use crate::support::{Corpus, Outcome, epoch, python, rankwise_on};
 
 #[test]
 #[ignore = "needs Python: run launch/test"]
-fn ids_equal_sentencepieces_in_both_layouts() {
+fn ids_equal_sentencepieces_for_every_kind_of_model_and_decode_as_its_do() {
     let corpus = Corpus::of(&[1]);
     python(corpus.folder(), "speech.train_tokenizers");
     let expected: serde_json::Value = serde_json::from_slice(&std::fs::read(corpus.path("ids.json")).unwrap()).unwrap();
@@ -15,21 +18,43 @@ fn ids_equal_sentencepieces_in_both_layouts() {
     corpus.manifest("a", texts.iter().map(|text| format!("\ta0.wav\t{}\t1\teng", text.as_str().unwrap())));
     corpus.write("root.yaml", "tokenizer: bpe.model\nlangs: [fra, no, eng]");
     corpus.write("card.yaml", "base: root\nlangs: null");
-    // Both models have 80 pieces.
+    // These models have 80 pieces.
     for (model, keys, shift, [size, pad, eos, english]) in [
         ("unigram", "{spm_path: unigram.model, langtoks: [fra, no, eng]}", 0, [83, 3, 2, 80]),
         ("bpe", "{spm_path: bpe.model, langtoks: [fra, no, eng]}", 0, [84, 83, 2, 80]),
+        ("icefall", "{spm_path: icefall.model, langtoks: [fra, no, eng]}", 0, [85, 83, 84, 80]),
         ("bpe", "{from_model: card.yaml}", 1, [87, 0, 3, 83]),
     ] {
         let mut loader = corpus.loader(&format!("fixed_batch_size: 1; text_tokenization: {keys}")).unwrap();
         assert_eq!((loader.text_vocabulary().size as i64, loader.text_vocabulary().pad_idx), (size, pad));
         let batches = epoch(&mut loader);
         assert_eq!(batches.len(), texts.len());
-        for (batch, pieces) in batches.iter().zip(expected[model].as_array().unwrap()) {
+        for (row, (batch, pieces)) in batches.iter().zip(expected[model].as_array().unwrap()).enumerate() {
             let pieces = pieces.as_array().unwrap().iter().map(|id| id.as_i64().unwrap() + shift);
             let sequence: Vec<i64> = [english].into_iter().chain(pieces).chain([eos]).collect();
             assert_eq!(batch.speech_to_text.target_tokens.as_slice::<i64>().unwrap(), sequence);
+            assert_eq!(loader.decode_text(&[sequence, vec![pad]].concat()).unwrap(), expected["spelt"][model][row]);
         }
+        assert!(loader.decode_text(&[size]).is_err());
+    }
+
+    let rows = texts.iter().map(|text| serde_json::json!({"audio": "a0.wav", "text": text}).to_string() + "\n");
+    corpus.write("rows.jsonl", rows.collect::<String>());
+    for (model, spelt) in expected["spelt"].as_object().unwrap() {
+        let outputs = format!("{{ids: {{type: tokens, model: {model}.model, pad: -100}}}}");
+        let keys = format!("data: rows.jsonl, index_dir: index, batch_size: 99, shuffle: false, outputs: {outputs}");
+        corpus.write("general.yaml", format!("train_data: {{{keys}, on_bad_row: fail}}"));
+        let settings = Settings::load(corpus.path("general.yaml"), "train_data").unwrap();
+        let mut loader = Loader::new(&settings, &Group::solo().unwrap()).unwrap();
+        let batch = loader.iter().next().unwrap().unwrap();
+        for (row, text) in texts.iter().enumerate() {
+            let padded = batch.tensor("ids").unwrap().row(row).unwrap();
+            let padded = padded.as_slice::<i64>().unwrap();
+            let own: Vec<_> = padded.iter().filter(|&&id| id != -100).collect();
+            assert_eq!(serde_json::json!(own), expected[model][row], "{model}: {text}");
+            assert_eq!(loader.decode_text("ids", padded).unwrap(), spelt[row], "{model}: {text}");
+        }
+        assert!(loader.decode_text("id", &[]).is_err() && loader.decode_text("ids", &[999]).is_err());
     }
 }
 

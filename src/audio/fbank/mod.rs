@@ -16,6 +16,7 @@ use self::samples::{LOUDEST, check_samples, columns, stretch};
 use self::standardize::standardize;
 pub(crate) use self::whisper::WhisperMel;
 use super::extent::check_rate;
+use super::{StoredFeatures, owned};
 use crate::error::{Error, Result};
 use crate::simd::{F32x8, InstructionSet, Kernel, LANES, Lanes, splat};
 use crate::tensor::{Buffer, DType, Tensor};
@@ -149,6 +150,28 @@ impl Fbank {
         }
     }
 
+    /// Does to features that were computed elsewhere what it does to its own, once it has their logarithms.
+    pub(crate) fn finish_stored(&self, stored: &StoredFeatures, dtype: DType) -> Result<Tensor> {
+        let (mut features, bins) = (owned(stored.values[..].into())?, self.mel.count());
+        if stored.bins != bins {
+            return Err(Error::mismatch("the bins of its features", bins, stored.bins));
+        }
+        self.standardize(&mut features);
+        Tensor::from_f32(&features, dtype, vec![features.len() / bins, bins])
+    }
+
+    /// Where the options ask for that.
+    #[inline(always)]
+    fn standardize(&self, features: &mut [f32]) {
+        if self.options.standardize && !features.is_empty() {
+            let deviation: fn(f64) -> f64 = match self.style {
+                Style::Transformers => |variance| (variance + 1e-7).sqrt(),
+                _ => |variance| variance.sqrt().max(1e-5),
+            };
+            standardize(features, self.mel.count(), deviation);
+        }
+    }
+
     /// Fills `signal` with eight frames, ready for the transform. The last frame repeats where there are fewer.
     #[inline(always)]
     fn load_frames(&self, s: impl Lanes, samples: &[f32], frames: usize, signal: &mut [F32x8]) {
@@ -221,13 +244,7 @@ impl Kernel for Clip<'_> {
                 }
             }
         }
-        if fbank.options.standardize && !features.is_empty() {
-            let deviation: fn(f64) -> f64 = match fbank.style {
-                Style::Transformers => |variance| (variance + 1e-7).sqrt(),
-                _ => |variance| variance.sqrt().max(1e-5),
-            };
-            standardize(features, bins, deviation);
-        }
+        fbank.standardize(features);
         Ok(())
     }
 }

@@ -82,7 +82,7 @@ impl Header {
     }
 
     /// Whether the frame holds an encoder's note of the stream's length, and no audio.
-    fn is_tag(&self, frame: &[u8]) -> bool {
+    pub(super) fn is_tag(&self, frame: &[u8]) -> bool {
         let has = |place: usize, name: &[u8]| {
             frame.get(place..place + 4) == Some(name) && frame[self.header_bytes..place].iter().all(|&byte| byte == 0)
         };

@@ -12,6 +12,7 @@ mod points;
 mod product;
 mod side_info;
 mod spectrum;
+mod stray;
 mod synthesis;
 mod tables;
 #[cfg(test)]
@@ -20,6 +21,7 @@ mod whole;
 
 pub(super) use self::layer3::Layer3;
 pub(super) use self::part::{decode_part, kind};
+pub(super) use self::stray::lead_in;
 pub(super) use self::whole::decode;
 
 const SUBBANDS: usize = 32;

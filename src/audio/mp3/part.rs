@@ -8,10 +8,12 @@ use symphonia::default::codecs::MpaDecoder;
 use super::frames::{Frames, Header, Kind};
 use super::layer3::Layer3;
 use super::points::SeekPoints;
+use super::stray;
 use crate::audio::bare::bare;
-use crate::audio::packets::{self, Codec, Stream, without_end_tags};
+use crate::audio::packets::{self, Codec, Stream};
 use crate::audio::sink::Sink;
 use crate::audio::span::Span;
+use crate::audio::tags::without_end_tags;
 use crate::io::{Parsed, malformed};
 
 /// A frame's samples overlap with the frame before, and pass through a filter that remembers the one before that.
@@ -50,6 +52,9 @@ pub(in crate::audio) fn decode_part(
         _ if out.wanted.end as u64 <= found => None,
         _ => return malformed(format!("it is damaged or cut short after sample {found}")),
     };
+    if let (Some(declared), false) = (declared, points.fill_the_span || span.open_ended) {
+        out.goes_on = out.wanted.end as u64 > declared && stray::goes_on_after(span, declared + delay)?;
+    }
     let first = (out.wanted.start as u64 + delay) / frame_samples;
     let end = (out.wanted.end as u64 + delay).div_ceil(frame_samples).min(points.frames);
     if first >= end {

@@ -3,10 +3,11 @@
 use symphonia::core::packet::Packet;
 
 use super::layer3::Layer3;
-use crate::audio::packets::{self, Codec};
+use super::stray;
+use crate::audio::packets::{self, Codec, Stream};
 use crate::audio::sink::Sink;
 use crate::audio::span::Span;
-use crate::io::Parsed;
+use crate::io::{Fault, Parsed};
 
 pub(in crate::audio) fn decode(span: Span, layer3: &mut Layer3, out: &mut Sink) -> Parsed<()> {
     layer3.start();
@@ -16,5 +17,15 @@ pub(in crate::audio) fn decode(span: Span, layer3: &mut Layer3, out: &mut Sink) 
         let kept = end.min(packet.trim_start.get() as usize)..end;
         out.push_channels(rate, (&left[kept.clone()], right.map(|right| &right[kept])), None).map(|()| true)
     };
-    packets::decode(&Codec::Mp3, span, Some(&mut quick), out)
+    let Stream { declared, delay, .. } = packets::open(&Codec::Mp3, span)?;
+    match (packets::decode(&Codec::Mp3, span, Some(&mut quick), out), declared) {
+        (Ok(()), Some(samples)) if !span.open_ended => out.goes_on = stray::goes_on_after(span, samples + delay)?,
+        (Err(Fault::Malformed(_)), None) if !span.open_ended => {
+            out.keep(0..0);
+            out.is_new = true;
+            stray::decode(span, out)?;
+        }
+        (outcome, _) => outcome?,
+    }
+    Ok(())
 }

@@ -37,14 +37,13 @@ use crate::timing::Timings;
 /// ```
 pub struct Loader {
     pub(crate) engine: Engine,
-    summary: String,
 }
 
 impl Loader {
     /// Opens the corpora's index, building it if need be, and stands at the start of epoch 0.
     pub fn new(settings: &Settings, group: &Group) -> Result<Self> {
         let engine = Engine::new(Arc::new(settings.clone()), group)?;
-        Ok(Self { summary: engine.dataset.summary(), engine })
+        Ok(Self { engine })
     }
 
     /// The epoch's batches from its start; or from a state that has just been restored, even after a peek at one batch.
@@ -96,7 +95,7 @@ impl Loader {
 
     /// The cursor, which counts the batches that have been delivered.
     pub fn state(&self) -> State {
-        State::of(&self.engine, &self.summary)
+        State::of(&self.engine, &self.engine.summary)
     }
 
     /// Goes on from `state`, which any rank count may have saved. The data and the plan must be the same.
@@ -116,7 +115,12 @@ impl Loader {
 
     /// The rows that [`row_counts`](Self::row_counts) does not count as kept.
     pub fn skipped_rows(&self) -> impl Iterator<Item = SkippedRow> {
-        self.engine.observer.each_skipped_row()
+        self.engine.skipped_rows()
+    }
+
+    /// The text that one row of the `tokens` output named `output` spells. Bos, eos and padding at its end are left out.
+    pub fn decode_text(&self, output: &str, ids: &[i64]) -> Result<String> {
+        self.engine.observer.decode_text(output, ids)
     }
 
     /// Where the time has gone.

@@ -48,7 +48,7 @@ impl GeneralRules {
 }
 
 impl Rules for GeneralRules {
-    fn count_tokens(&self, job: &Job, cells: &[Cell]) -> Checked<[u32; 2]> {
+    fn count_tokens(&self, job: &Job, cells: &[Cell], _: &mut Option<Defect>) -> Checked<[u32; 2]> {
         let mut longest = 0;
         for (_, maker) in &job.outputs {
             longest = longest.max(maker.count_tokens(cells).map_err(|error| (Defect::Text, error))?.unwrap_or(0));

@@ -36,12 +36,28 @@ struct ChunkSummary {
     rows: u32,
 }
 
-/// A summary and then the records, whose lines count from the chunk's start. `known` may hold the clips' lengths.
+/// An earlier index of the same table.
+enum Known {
+    /// For other tokenizers, so only its clips' lengths hold.
+    Lengths(IndexFile),
+    /// The first release's. Its rows stay as they are, but for those that only a newer release can read: audio that
+    /// has merely arrived since would make saved states stale.
+    Outdated(IndexFile),
+}
+
+fn known_of(indexer: &Indexer, table: usize, progress: &Progress) -> Result<Option<Known>> {
+    match indexer.outdated(table, progress)? {
+        Some(index) => Ok(Some(Known::Outdated(index))),
+        None => Ok(indexer.known_lengths(table, progress)?.map(Known::Lengths)),
+    }
+}
+
+/// A summary and then the records, whose lines count from the chunk's start.
 /// So many `threads` may be doing this at once.
 fn measure_chunk(
     indexer: &Indexer,
     (place, number): Task,
-    known: &[Record],
+    known: Option<&Known>,
     (scratch, threads): (&mut Scratch, usize),
     progress: &Progress,
 ) -> Result<Vec<u8>> {
@@ -52,10 +68,22 @@ fn measure_chunk(
         lines += 1;
         rows.extend(table.is_row(offset, text).then_some((offset, lines, text)));
     }
+    let (known, is_upgrade) = match known {
+        Some(Known::Lengths(index)) => (index.records(), false),
+        Some(Known::Outdated(index)) => (index.records(), true),
+        None => (&[][..], false),
+    };
     let measure = |&(offset, line, text): &(u64, u32, &[u8]), scratch: &mut Scratch| {
-        let earlier = known.binary_search_by_key(&offset, |record| record.offset).ok();
-        let samples = earlier.and_then(|place| known[place].measured_samples());
-        let outcome = match indexer.job.measure(table, text, samples, scratch) {
+        let earlier = known.binary_search_by_key(&offset, |record| record.offset).ok().map(|place| known[place]);
+        let kept = earlier.filter(|_| is_upgrade).map(|mut record| {
+            record.line = line;
+            record
+        });
+        if let Some(kept) = kept.filter(|record| !record.may_be_mended()) {
+            return Ok(kept);
+        }
+        let (samples, mut former) = (earlier.and_then(|record| record.measured_samples()), None);
+        let outcome = match indexer.job.measure(table, text, samples, &mut former, scratch) {
             Err((_, cause)) if cause.is_for_lack_of_memory() => return Err(cause),
             outcome => outcome.map_err(|(defect, _)| defect),
         };
@@ -63,7 +91,11 @@ fn measure_chunk(
             scope::check()?;
             table.refuse_other_header(number, line, text)?;
         }
-        progress.advance(0).map(|()| Record::new(offset, line, text, outcome))
+        if outcome.is_ok() && samples.is_some() {
+            former = former.or(earlier.and_then(|record| record.former_defect()));
+        }
+        let record = Record::new(offset, line, text, outcome).with_former_defect(former);
+        progress.advance(0).map(|()| kept.filter(|kept| kept.defect() != former).unwrap_or(record))
     };
     let (storage, mut records) = (Storage::current(), Vec::with_capacity(rows.len()));
     for (done, row) in rows.iter().enumerate() {
@@ -129,7 +161,7 @@ pub(super) fn build(indexer: &Arc<Indexer>, stale: &[usize], group: &Group, thre
     let writes = group.folder_owner(folder)? == group.rank();
     let (shared, wanted) = (Arc::clone(indexer), stale.to_vec());
     let known = Arc::new(group.supervise(Status::new(TASK, 0), move |progress| {
-        let found = try_map(threads, wanted.len(), |turn| shared.known_lengths(wanted[turn], progress))?;
+        let found = try_map(threads, wanted.len(), |turn| known_of(&shared, wanted[turn], progress))?;
         Ok(wanted.into_iter().zip(found).filter_map(|(table, index)| Some((table, index?))).collect::<BTreeMap<_, _>>())
     })?);
     // An empty table needs an index too.
@@ -143,13 +175,7 @@ pub(super) fn build(indexer: &Arc<Indexer>, stale: &[usize], group: &Group, thre
             let jobs = own.into_iter().map(|task| {
                 let (indexer, known, progress) = (Arc::clone(&shared), Arc::clone(&known), progress.clone());
                 move |scratch: &mut Scratch| {
-                    measure_chunk(
-                        &indexer,
-                        task,
-                        known.get(&task.0).map_or(&[], IndexFile::records),
-                        (scratch, 4 * threads),
-                        &progress,
-                    )
+                    measure_chunk(&indexer, task, known.get(&task.0), (scratch, 4 * threads), &progress)
                 }
             });
             let (workers, mut records) = (Workers::new(threads)?, Vec::new());

@@ -15,8 +15,10 @@ use crate::loader::record::Record;
 use crate::progress::Progress;
 use crate::table::Table;
 
-/// Raise it when the layout changes, or how a row is measured.
+/// Files' names hold this. Raise it when the layout changes.
 pub(super) const VERSION: u32 = 1;
+/// Footers hold this. Edition 2 has lengths for rows that edition 1, the first release's, left out; and marks them.
+const EDITION: u32 = 2;
 /// A process may have about 65,000 mappings, and a corpus that many shards.
 const LEAST_MAPPED: u64 = 64 << 10;
 const MAGIC: [u8; 12] = *b"rankwise-idx";
@@ -29,20 +31,36 @@ struct Footer {
     digest: [u8; 16],
     manifest_crc: u32,
     magic: [u8; 12],
-    version: u32,
+    edition: u32,
     /// Of everything before it.
     crc: u32,
 }
 
+#[derive(Clone)]
 pub(in crate::loader) struct IndexFile {
-    map: Bytes,
+    records: Bytes,
     footer: Footer,
+}
+
+/// Bytes that are sure to be aligned as records.
+struct Records(Vec<Record>);
+
+impl AsRef<[u8]> for Records {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+/// Before any record.
+fn digest_of(table: &Table) -> sha2::Sha256 {
+    sha2::Sha256::new_with_prefix(digest([&table.header]))
 }
 
 fn is_sound(bytes: &[u8]) -> bool {
     let Some(len) = bytes.len().checked_sub(size_of::<Footer>()) else { return false };
     let (records, footer): (_, Footer) = (&bytes[..len], bytemuck::pod_read_unaligned(&bytes[len..]));
-    (footer.magic, footer.version) == (MAGIC, VERSION)
+    footer.magic == MAGIC
+        && (1..=EDITION).contains(&footer.edition)
         && bytemuck::try_cast_slice::<_, Record>(records).is_ok()
         && crc32fast::hash(&bytes[..bytes.len() - size_of::<u32>()]) == footer.crc
 }
@@ -67,7 +85,8 @@ impl IndexFile {
                 snapshot(file, &hex(&digest([footer])), &is_sound)?
             }
         };
-        Some(Self { footer: bytemuck::pod_read_unaligned(&map[map.len() - size_of::<Footer>()..]), map })
+        let len = map.len() - size_of::<Footer>();
+        Some(Self { footer: bytemuck::pod_read_unaligned(&map[len..]), records: map.slice(..len) })
     }
 
     /// The length and checksum of the text that it indexes.
@@ -83,11 +102,27 @@ impl IndexFile {
     }
 
     pub(in crate::loader) fn records(&self) -> &[Record] {
-        bytemuck::cast_slice(&self.map[..self.map.len() - size_of::<Footer>()])
+        // An empty slice of bytes need not be aligned.
+        if self.records.is_empty() { &[] } else { bytemuck::cast_slice(&self.records) }
     }
 
     pub(in crate::loader) fn digest(&self) -> [u8; 16] {
         self.footer.digest
+    }
+
+    /// The first release made it, and left out rows that may be sound now.
+    pub(super) fn is_outdated(&self) -> bool {
+        self.footer.edition < EDITION && self.records().iter().any(Record::may_be_mended)
+    }
+
+    /// The index that the first release would have made of `table`, if that is another.
+    pub(in crate::loader) fn former(&self, table: &Table) -> Option<Self> {
+        self.records().iter().find(|record| record.former_defect().is_some())?;
+        let (mut records, mut digest) = (Vec::new(), digest_of(table));
+        records.extend(self.records().iter().map(|record| record.former()));
+        records.iter().for_each(|record| digest.update(record.content()));
+        let footer = Footer { digest: *digest.finalize().first_chunk()?, edition: 1, ..self.footer };
+        Some(Self { records: Bytes::from_owner(Records(records)), footer })
     }
 
     pub(super) fn has_stamp_of(&self, table: &Table) -> bool {
@@ -104,7 +139,7 @@ impl IndexFile {
 
     pub(super) fn copy_to(&self, path: &Path, table: &Table, stamp: Stamp) -> Result<()> {
         path.parent().map_or(Ok(()), std::fs::create_dir_all).at("write", path)?;
-        let mut writer = IndexWriter { stamp, ..IndexWriter::create(path, table)? };
+        let mut writer = IndexWriter { stamp, edition: self.footer.edition, ..IndexWriter::create(path, table)? };
         writer.append(self.records())?;
         writer.finish(self.footer.manifest_crc)
     }
@@ -113,14 +148,15 @@ impl IndexFile {
 pub(super) struct IndexWriter {
     file: AtomicFile,
     stamp: Stamp,
+    edition: u32,
     crc: crc32fast::Hasher,
     digest: sha2::Sha256,
 }
 
 impl IndexWriter {
     pub(super) fn create(path: &Path, table: &Table) -> Result<Self> {
-        let digest = sha2::Sha256::new_with_prefix(digest([&table.header]));
-        Ok(Self { file: AtomicFile::create(path)?, stamp: table.stamp, crc: crc32fast::Hasher::new(), digest })
+        let (file, digest) = (AtomicFile::create(path)?, digest_of(table));
+        Ok(Self { file, stamp: table.stamp, edition: EDITION, crc: crc32fast::Hasher::new(), digest })
     }
 
     pub(super) fn append(&mut self, records: &[Record]) -> Result<()> {
@@ -132,7 +168,8 @@ impl IndexWriter {
     /// Not synced: what a power cut damages fails its checksum, and is rebuilt.
     pub(super) fn finish(mut self, manifest_crc: u32) -> Result<()> {
         let digest = self.digest.finalize()[..16].try_into().map_err(Error::invalid)?;
-        let mut footer = Footer { stamp: self.stamp, digest, manifest_crc, magic: MAGIC, version: VERSION, crc: 0 };
+        let mut footer =
+            Footer { stamp: self.stamp, digest, manifest_crc, magic: MAGIC, edition: self.edition, crc: 0 };
         self.crc.update(&bytemuck::bytes_of(&footer)[..size_of::<Footer>() - size_of::<u32>()]);
         footer.crc = self.crc.finalize();
         self.file.write(bytemuck::bytes_of(&footer))?;

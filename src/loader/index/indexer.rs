@@ -60,7 +60,7 @@ impl Indexer {
         scratch: &mut Scratch,
     ) -> Result<Option<Error>> {
         let line = self.read_line(table, record, scratch)?;
-        Ok(self.job.measure(&self.job.tables[table], &line, None, scratch).err().map(|(_, error)| error))
+        Ok(self.job.measure(&self.job.tables[table], &line, None, &mut None, scratch).err().map(|(_, error)| error))
     }
 
     /// A file that names each index that has held this table's clips' lengths, whatever its tokenizers were.
@@ -84,6 +84,14 @@ impl Indexer {
             note.write(&serde_json::to_vec(&names).map_err(Error::invalid)?)?;
             note.commit()
         });
+    }
+
+    /// The table's own index, if the first release made it and it has rows to be measured again.
+    pub(super) fn outdated(&self, table: usize, progress: &Progress) -> Result<Option<IndexFile>> {
+        match IndexFile::open(&self.paths[table]).filter(IndexFile::is_outdated) {
+            Some(index) if index.describes(&self.job.tables[table], progress)? => Ok(Some(index)),
+            _ => Ok(None),
+        }
     }
 
     /// An index of the same clips that was made for other tokenizers. There is none for an index that has been built
@@ -149,7 +157,11 @@ impl Indexer {
         let (table, path) = (&self.job.tables[place], &self.paths[place]);
         progress.advance(0)?;
         // What is written here only spares the next job some reading, and the folder may be read-only.
-        if let Some(own) = IndexFile::open(path) {
+        let (own, outdated) = match IndexFile::open(path) {
+            Some(own) if own.is_outdated() => (None, true),
+            own => (own, false),
+        };
+        if let Some(own) = own {
             let witness = own.witness(path, table);
             if own.has_stamp_of(table) || exists(&witness) {
                 return Ok(Some(own));
@@ -169,7 +181,7 @@ impl Indexer {
             Some(copy) if copy.describes(table, progress)? => Some(copy),
             _ => self.find_portable(place, &self.job.row_settings, progress)?,
         };
-        Ok(found.inspect(|index| drop(may_write.then(|| index.copy_to(path, table, table.stamp)))))
+        Ok(found.inspect(|index| drop((may_write && !outdated).then(|| index.copy_to(path, table, table.stamp)))))
     }
 
     /// Whether the bad rows in these indexes end the job.

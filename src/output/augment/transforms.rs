@@ -56,6 +56,12 @@ impl Transforms {
         Some((self.stream(b"1: crop ", pick).below(samples - crop + 1), crop))
     }
 
+    /// Masks do not.
+    pub(crate) fn changes_samples(&self) -> bool {
+        let Augment { noise, gain_db, .. } = &self.augment;
+        self.crop.is_some() || self.speeds() != [1.0] || noise.is_some() || gain_db.is_some()
+    }
+
     pub(crate) fn noise(&self, pick: &Pick) -> Option<NoiseDraw> {
         self.augment.noise.as_ref().and_then(|noise| noise.draw(self.stream(b"1: noise", pick)))
     }
