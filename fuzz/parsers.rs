@@ -17,7 +17,7 @@ fn choose() {
     // A panic in another crate's decoder is caught, and costs a row. One that is not caught still ends the run.
     let abort = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|place| ["/symphonia", "/opus-pure", "/parquet-"].iter().any(|name| place.file().contains(name))) {
+        if !panic.location().is_some_and(|place| ["/symphonia", "/opus-pure", "/rusty-opus", "/parquet-"].iter().any(|name| place.file().contains(name))) {
             abort(panic);
         }
     }));

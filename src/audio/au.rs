@@ -17,6 +17,7 @@ pub(super) fn read_header(span: Span) -> Parsed<Samples> {
         27 => (Kind::ALaw, 1),
         _ => return unread(format_args!("AU in encoding {code}")),
     };
-    let len = if len == u32::MAX { span.len.saturating_sub(offset.into()) } else { len.into() };
+    let is_unstated = len == u32::MAX || (len == 0 && !span.open_ended);
+    let len = if is_unstated { span.len.saturating_sub(offset.into()) } else { len.into() };
     Samples::new(span, Encoding { kind, channels: channels as usize, rate, sample_bytes }, offset.into(), len)
 }

@@ -143,6 +143,20 @@ fn a_cut_file_is_refused_unless_nothing_in_it_can_tell() {
 }
 
 #[test]
+fn containers_are_read_whole_if_ffmpeg_joined_them_and_refused_if_cat_did() {
+    let (single, joined) = (File::of(stored("aac.m4a")).read().unwrap(), File::of(stored("joined.m4a")));
+    // Each copy keeps its 20 packets, and the encoder's delay with them.
+    let (joined, packets) = (joined.whole("joined.m4a", true), 20 * 1024);
+    assert_eq!(joined.len(), 3 * packets);
+    assert!((2000..19_000).all(|place| (joined[2 * packets + 1024 + place] - single[place]).abs() < 0.01));
+    for name in ["aac.m4a", "stereo.m4a", "opus.webm", "flac.mka"] {
+        assert_refused(File::of(stored(name).repeat(2)).read(), "more audio follows");
+    }
+    // Their readers may stumble before they come to the end.
+    assert!(["piped.m4a", "piped.webm"].iter().all(|name| File::of(stored(name).repeat(2)).read().is_err()));
+}
+
+#[test]
 fn what_is_not_read_is_named_with_a_command() {
     let mut high_efficiency = stored("aac.m4a");
     // The flag for the high band, where ffmpeg says that there is none.
@@ -171,7 +185,7 @@ fn a_wav_whose_size_was_never_filled_in_runs_to_its_end() {
     {
         assert_eq!(with_sizes(riff, data).whole("sizes", true), expected);
     }
-    for data in [2002, 4000, 1_152_000_000] {
+    for data in [2002, 2036, 2044, 4000, 1_152_000_000] {
         assert_refused(with_sizes(data + 36, data).read(), "cut short");
     }
 
@@ -189,6 +203,12 @@ fn a_wav_whose_size_was_never_filled_in_runs_to_its_end() {
     };
     assert_eq!(in_four_bytes(8).whole("24 bits in 32", true), expected);
     assert_refused(in_four_bytes(16).read(), "fills all four bytes");
+    assert_refused(in_four_bytes(16).part(0, Some(1)), "fills all four bytes");
+    assert_refused(in_four_bytes(10).read(), "fills all four bytes");
+
+    let mut unclosed = stored("s16.au");
+    unclosed[8..12].fill(0);
+    assert_eq!(File::of(unclosed).whole("unclosed", true), File::of(stored("s16.au")).read().unwrap());
 
     let header = "NIST_1A\n   1024\nsample_n_bytes -i 2\nchannel_count -i 1\nsample_byte_format -s2 01\nsample_rate -i 16000\nend_head\n";
     assert_eq!(File::of([format!("{header:1024}").as_bytes(), &sound[44..]].concat()).whole("piped", true), expected);
@@ -213,6 +233,8 @@ fn tags_and_padding_in_an_mp3_are_passed_over_and_damage_is_not() {
     }
     let found = File::of(&bare[..bare.len() - 20]).whole("some filler short", true);
     assert!(found.len() == expected.len() - 576 && is_near(&found));
+    assert_refused(File::of(&bare[..bare.len() - 70]).read(), "cut short");
+    assert_refused(File::of([&bare[..288 * 5 + 100], zeros].concat()).read(), "damaged at byte 1728");
     for gap in [zeros, &[7; 100]] {
         assert_refused(File::of([&bare[..288 * 5], gap, &bare[288 * 5..]].concat()).read(), "damaged at byte 1440");
     }
@@ -308,6 +330,12 @@ fn ogg_is_read_whole_however_its_ends_are_marked() {
             assert_eq!(File::of(with_page(&sound, page, |page| page[5] = flags)).read().unwrap(), expected, "{name}");
         }
         File::of(with_page(&sound, 0, |page| page[5] = 0)).whole(name, true);
+        let twice = with_page(&sound, 1, |page| page[5] = 4);
+        assert_eq!(File::of(&twice).measure().0, 19_200, "{name}");
+        let (archive, mut reader) = (File::of([&[7][..], &twice].concat()), AudioReader::default());
+        let open_ended = Clip { offset: 1, ..archive.clip() };
+        assert!(reader.measure(&open_ended, RATE).unwrap() < 19_200 && !reader.is_new(), "{name}");
+        assert_refused(read(&open_ended), "more audio follows");
         let pages = memchr::memmem::find_iter(&sound, b"OggS").count();
         let second = (0..pages).fold(sound.clone(), |ogg, page| with_page(&ogg, page, |page| page[14] ^= 1));
         let chained = File::of([sound, second].concat()).whole(name, true);
@@ -319,17 +347,13 @@ fn ogg_is_read_whole_however_its_ends_are_marked() {
 }
 
 #[test]
-fn opus_is_decoded_at_a_low_rate_only_where_nothing_would_alias() {
+fn opus_is_decoded_at_a_low_rate_only_if_it_was_encoded_from_one() {
     let resampled = |file: &File| {
         let full = AudioReader::default().read(&file.clip(), 48_000, Downmix::First, 9.0).map(Vec::from).unwrap();
         File::of(wav_file(&full, 1, 48_000)).read().unwrap()
     };
-    let wide = stored("mono.opus");
-    let first = memchr::memmem::find_iter(&wide, b"OggS").count() - 1;
-    let lying = with_page(&wide, first, |page| page[40..44].copy_from_slice(&RATE.to_le_bytes()));
-    for file in [File::of(wide), File::of(lying)] {
-        assert_eq!(file.whole("wide.opus", false), resampled(&file));
-    }
+    let wide = File::of(stored("mono.opus"));
+    assert_eq!(wide.whole("wide.opus", false), resampled(&wide));
     let file = File::of(stored("narrow.opus"));
     let (direct, resampled) = (file.whole("narrow.opus", false), resampled(&file));
     assert!(direct.len() == resampled.len() && direct != resampled);

@@ -73,6 +73,8 @@ pub(super) struct Pages<'a> {
     pub(super) next_stream: Option<u64>,
     /// The stream does not end with one page that says so, or another follows it.
     pub(super) is_irregular: bool,
+    /// In a clip of no stated length, more of the stream follows its first end. The first release's plans stop there.
+    pub(super) goes_on: bool,
 }
 
 impl<'a> Pages<'a> {
@@ -87,6 +89,7 @@ impl<'a> Pages<'a> {
             allows_a_chain: false,
             next_stream: None,
             is_irregular: false,
+            goes_on: false,
         }
     }
 
@@ -134,6 +137,7 @@ impl<'a> Pages<'a> {
         {
             let is_ours = fields.get(9..) == Some(&page.serial.to_le_bytes()) && fields[0] & FIRST_PAGE == 0;
             match (is_ours, self.span.open_ended) {
+                (true, true) if self.allows_a_chain => self.goes_on = true,
                 (true, _) => last = false,
                 (false, true) => {}
                 (false, false) if self.allows_a_chain => self.next_stream = Some(self.offset),

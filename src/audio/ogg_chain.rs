@@ -39,6 +39,7 @@ pub(super) fn decode(mut span: Span, vorbis: &mut Vorbis, out: &mut Sink) -> Par
             Codec::Flac => ogg_flac::decode(span, &mut pages, out)?,
         }
         out.is_new |= pages.is_irregular;
+        out.goes_on |= pages.goes_on;
         if pages.next_stream.is_none() && earlier[0].is_empty() {
             return Ok(());
         }

@@ -44,7 +44,7 @@ impl Head {
     /// For audio that is wanted at `wanted`. Opus gives some rates itself, which spares resampling where that loses nothing.
     pub(super) fn decoding_rate(&self, wanted: u32) -> u32 {
         let fits = (1..=wanted).contains(&self.source_rate) && !self.is_surround();
-        if fits && matches!(wanted, 8_000 | 12_000 | 16_000 | 24_000) { wanted } else { RATE }
+        if fits && matches!(wanted, 8_000 | 12_000 | 16_000) { wanted } else { RATE }
     }
 
     pub(super) fn is_surround(&self) -> bool {
@@ -52,7 +52,7 @@ impl Head {
     }
 }
 
-fn damaged(cause: opus_pure::Error) -> Fault {
+fn damaged(cause: impl std::fmt::Display) -> Fault {
     Fault::Malformed(format!("it is damaged ({cause})"))
 }
 
@@ -61,20 +61,16 @@ pub(super) fn samples_in(packet: &[u8]) -> Parsed<usize> {
     opus_pure::packet::samples_48k(packet).map_err(damaged)
 }
 
-/// The least rate that holds all of a packet's band, by its first byte. Below it, opus-pure lets the upper part alias.
-fn least_rate(first: u8) -> u32 {
-    match first >> 3 {
-        // The speech layer alone, which has filters of its own; and the narrowest band of the other.
-        0..=11 | 16..=19 => 8_000,
-        20..=23 => 16_000,
-        12..=13 | 24..=27 => 24_000,
-        _ => RATE,
-    }
-}
-
 enum Streams {
     One(Box<OpusDecoder>),
     Several(Box<OpusMSDecoder>),
+    /// Below [`RATE`], opus-pure skips the frames that bridge a change of mode, and is then far from libopus. This
+    /// crate is not; but it is the further of the two at the full rate, and misreads several streams.
+    Low(Box<rusty_opus::OpusDecoder>),
+}
+
+fn low(rate: u32, channels: usize) -> Parsed<Streams> {
+    Ok(Streams::Low(Box::new(rusty_opus::OpusDecoder::new(rate as i32, channels).map_err(damaged)?)))
 }
 
 pub(super) struct Decoder {
@@ -88,6 +84,7 @@ impl Decoder {
     pub(super) fn new(head: Head, wanted_rate: u32) -> Parsed<Self> {
         let rate = head.decoding_rate(wanted_rate);
         let streams = match &head.surround {
+            None if rate != RATE => low(rate, head.channels)?,
             None => Streams::One(Box::new(OpusDecoder::new(rate as i32, head.channels).map_err(damaged)?)),
             Some(stated) => {
                 let decoder = OpusMSDecoder::new(rate as i32, head.channels, 1).map_err(damaged)?;
@@ -110,6 +107,7 @@ impl Decoder {
         match &mut self.streams {
             Streams::One(decoder) => decoder.reset_state().map_err(damaged),
             Streams::Several(decoder) => decoder.reset_state().map_err(damaged),
+            Streams::Low(_) => low(self.rate, self.head.channels).map(|fresh| self.streams = fresh),
         }
     }
 
@@ -118,18 +116,14 @@ impl Decoder {
         if packet.is_empty() {
             return malformed("it is damaged: a packet is empty");
         }
-        out.has_low_opus |= self.rate != RATE;
-        if self.rate < least_rate(packet[0]) {
-            return malformed("its band is wider than its header says");
-        }
         // The end is cut afterwards, so a packet counts against the limit only when the next comes.
         out.admit(self.rate, 0)?;
         let (room, &Head { channels, gain, .. }) = (LONGEST_PACKET / self.step(), &self.head);
         let len = match &mut self.streams {
-            Streams::One(decoder) => decoder.decode(packet, room, &mut self.pcm),
-            Streams::Several(decoder) => decoder.decode(packet, room, &mut self.pcm),
+            Streams::One(decoder) => decoder.decode(packet, room, &mut self.pcm).map_err(damaged)?,
+            Streams::Several(decoder) => decoder.decode(packet, room, &mut self.pcm).map_err(damaged)?,
+            Streams::Low(decoder) => decoder.decode(packet, room, &mut self.pcm).map_err(damaged)?,
         };
-        let len = len.map_err(damaged)?;
         out.place(position, &self.pcm[..len * channels], channels, gain).map(|()| len)
     }
 }

@@ -59,6 +59,28 @@ impl Samples {
         Extent { rate: self.encoding.rate, samples: self.frames }
     }
 
+    /// Others state 24 bits and use the high three bytes. A quiet `part` of such a file looks like a loud one of ours,
+    /// but for its low bytes of zero, so then all of the file decides.
+    fn is_low24(&self, span: Span, part: &[u8]) -> Parsed<bool> {
+        // Whether some negative samples have their sign extended, whether some do not, and whether any is neither.
+        let mut seen = [false; 3];
+        let mut look_at = |bytes: &[u8]| {
+            for &[_, _, high, top] in bytes.as_chunks().0 {
+                seen[0] |= top == 0xff && high >= 0x80;
+                seen[1] |= top == 0 && high >= 0x80;
+                seen[2] |= top != 0 && (top != 0xff || high < 0x80);
+            }
+        };
+        look_at(part);
+        let len = self.frames * 4 * self.encoding.channels as u64;
+        if (part.len() as u64) < len && part.iter().step_by(4).all(|&low| low == 0) {
+            for start in (0..len).step_by(1 << 20) {
+                look_at(&span.read_up_to(self.offset + start, (len - start).min(1 << 20))?);
+            }
+        }
+        Ok(matches!(seen, [false, _, false] | [_, false, false]))
+    }
+
     /// `frames` are within its extent.
     pub(super) fn decode(&self, span: Span, frames: Range<u64>, out: &mut Sink) -> Parsed<()> {
         let Encoding { kind, channels, rate, sample_bytes } = self.encoding;
@@ -77,7 +99,7 @@ impl Samples {
             (Kind::BigEndian, 2) => out.extend(data.as_chunks().0, channels, |[a, b]| integer([0, 0, b, a])),
             (Kind::BigEndian, 3) => out.extend(data.as_chunks().0, channels, |[a, b, c]| integer([0, c, b, a])),
             (Kind::BigEndian, _) => out.extend(data.as_chunks().0, channels, |[a, b, c, d]| integer([d, c, b, a])),
-            (Kind::Low24, _) if data.as_chunks().0.iter().any(|[_, _, _, top]| !matches!(top, 0 | 0xff)) => {
+            (Kind::Low24, _) if !self.is_low24(span, &data)? => {
                 unread("WAV that states 24 bits and fills all four bytes")
             }
             (Kind::Low24, _) => out.extend(data.as_chunks().0, channels, |[a, b, c, _]| integer([0, a, b, c])),

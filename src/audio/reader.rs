@@ -156,8 +156,7 @@ impl AudioReader {
         work: impl Fn(&Format, Span, &mut Tools) -> Parsed<T>,
     ) -> Result<T> {
         let (Self { files, tools }, path) = (self, &clip.path);
-        (tools.sink.opus_rate, tools.sink.has_low_opus) =
-            (if clip.speed == 1.0 { rate } else { opus_packets::RATE }, false);
+        tools.sink.opus_rate = if clip.speed == 1.0 { rate } else { opus_packets::RATE };
         // Decoders meet every kind of damage, and a panic in one must cost a row, not the job.
         let outcome = catch(|| {
             Ok(files.with(path, purpose, |file| {
@@ -165,14 +164,7 @@ impl AudioReader {
                 let Sniffed { format, span, is_new } =
                     sniff(Span { is_exact: span.is_exact || clip.is_listed, ..span })?;
                 tools.starts_anew = is_new;
-                match work(&format, span, tools) {
-                    // The header may have promised a narrower band than the packets have.
-                    Err(Fault::Malformed(_)) if tools.sink.has_low_opus => {
-                        tools.sink.opus_rate = opus_packets::RATE;
-                        work(&format, span, tools)
-                    }
-                    outcome => outcome,
-                }
+                work(&format, span, tools)
             }))
         });
         let outcome = outcome.unwrap_or_else(|panic: Error| Err(Fault::from(panic).within("the decoder")));

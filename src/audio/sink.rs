@@ -60,8 +60,6 @@ pub(super) struct Sink {
     pub(super) order: &'static [usize],
     /// The rate that Opus is decoded at, where that loses nothing.
     pub(super) opus_rate: u32,
-    /// Some was decoded below its full rate.
-    pub(super) has_low_opus: bool,
     /// Decoding got past something that the first release refused.
     pub(super) is_new: bool,
     /// The file has more audio than could be decoded.

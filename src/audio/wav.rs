@@ -99,7 +99,8 @@ impl Dialect {
 fn is_misstated(span: Span, offset: u64, size: u64, riff_size: u64) -> bool {
     let rest = span.len - offset;
     let is_largest = LARGEST_SIZES.iter().any(|largest| (largest - (64 << 10)..=*largest).contains(&size));
-    let counts_header = size == span.len || size + 8 == span.len;
+    // Sizes that agree with each other are those of a sound file, which has lost just a header's length.
+    let counts_header = (size == span.len || size + 8 == span.len) && riff_size + 8 != offset + size;
     let never_closed = size == 0 && riff_size + 8 <= offset;
     if size > rest { is_largest || counts_header } else { never_closed && rest > 0 }
 }

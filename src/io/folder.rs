@@ -26,6 +26,10 @@ pub(crate) fn create_shared_folder(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+pub(crate) fn is_writable(folder: &Path) -> bool {
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
 /// This user's folder of that `name`, in a `parent` where others may write too.
 pub(super) fn private_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();

@@ -33,7 +33,7 @@ pub(crate) use self::allocate::expect_write;
 pub(crate) use self::fault::{Fault, Parsed, check_version, malformed};
 pub(crate) use self::fetch::{fetch_together, read};
 pub(crate) use self::file::{OpenFile, Stream, each_block};
-pub(crate) use self::folder::{create_shared_folder, user_cache_folder};
+pub(crate) use self::folder::{create_shared_folder, is_writable, user_cache_folder};
 pub(crate) use self::location::{
     can_be_listed, is_read, is_relative, is_url, join, locate, locate_folder, mended, refuse_url,
 };

@@ -60,11 +60,11 @@ impl Pieces {
             _ => None,
         };
         let open = || sentencepiece_rs::SentencePieceProcessor::from_serialized_model(&bytes).map_err(Error::invalid);
-        let is_needed = user_symbols.as_ref().is_none_or(|symbols| !symbols.is_empty());
+        let stray = catch(|| quick.encode("").map_err(Error::invalid)).unwrap_or_default();
+        let is_needed = !stray.is_empty() || user_symbols.as_ref().is_none_or(|symbols| !symbols.is_empty());
         let complete = is_needed.then(|| catch(open).map_err(refused)).transpose()?;
         let [unk, bos, eos, pad] =
             [own.unk_id, own.bos_id, own.eos_id, own.pad_id].map(|id| own.kind(id).map(|_| i64::from(id)));
-        let stray = catch(|| quick.encode("").map_err(Error::invalid)).unwrap_or_default();
         Ok(Self { quick, complete, user_symbols, stray, len, unk, bos, eos, pad, digest: digest([bytes]) })
     }
 
@@ -81,7 +81,9 @@ impl Pieces {
     pub(crate) fn encode(&self, text: &str) -> Result<Vec<i32>> {
         let quick = self.user_symbols.as_ref().map(|_| self.encode_quickly(text)).transpose()?;
         let is_unspelt = |&id: &i32| matches!(self.quick.vocab().kind(id), Some(PieceType::Unknown | PieceType::Byte));
-        let is_doubtful = |pieces: &Vec<i32>| pieces.iter().any(is_unspelt) || self.holds_a_symbol(text, pieces);
+        let is_doubtful = |pieces: &Vec<i32>| {
+            *pieces == self.stray || pieces.iter().any(is_unspelt) || self.holds_a_symbol(text, pieces)
+        };
         let pieces = match (quick, &self.complete) {
             (quick, Some(complete)) if quick.as_ref().is_none_or(is_doubtful) => {
                 catch(|| complete.encode_to_ids(text).map_err(Error::invalid))?
@@ -89,7 +91,7 @@ impl Pieces {
                     .map(|id| id as i32)
                     .collect()
             }
-            (quick, _) => quick.filter(|pieces| *pieces != self.stray || !text.trim().is_empty()).unwrap_or_default(),
+            (quick, _) => quick.unwrap_or_default(),
         };
         if let Some(&id) = pieces.iter().find(|&&id| self.quick.vocab().kind(id) == Some(PieceType::Control)) {
             let piece = self.quick.id_to_piece(id).unwrap_or_default();
@@ -100,7 +102,7 @@ impl Pieces {
 
     /// For a text that can be encoded.
     pub(crate) fn at_first_release(&self, text: &str) -> Former {
-        if self.user_symbols.is_none() || (self.complete.is_none() && !text.trim().is_empty()) {
+        if self.user_symbols.is_none() || self.complete.is_none() {
             return Former::Same;
         }
         match (self.encode_quickly(text), self.quick.model_type()) {

@@ -61,6 +61,9 @@ def write(folder):
             (folder / name).write_bytes(subprocess.check_output([*command, "-"]))
         else:
             subprocess.run([*command, folder / name], check=True)
+    listing = f"file 'file:{folder.resolve()}/aac.m4a'\n" * 3
+    command = "ffmpeg -v error -y -f concat -safe 0 -protocol_whitelist file,pipe -i pipe: -c copy".split()
+    subprocess.run([*command, folder / "joined.m4a"], input=listing.encode(), check=True)
 
 
 if __name__ == "__main__":

@@ -100,6 +100,7 @@ def train_tokenizers():
     words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(80)]
     lines = [" ".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(400)]
     odd = ["  two   spaces ", "ﬁ ① e\u0301", "未知 🙂 ba", '"', "", "ba [noise] ko[noise][x]", "［noise］", "BA [NOISE]", "\u3000"]
+    odd += ["\u200b", "\ufeff", "▁"]
     ids = {"texts": [*lines[:40], *odd], "spelt": {}}
     symbols = {"user_defined_symbols": ["[noise]", "[x]"]}
     for name, kind, options in (

@@ -127,7 +127,8 @@ fn resampling_and_opus_match_scipy_and_libsndfile() {
         let errors = ours.iter().zip(theirs).enumerate().filter(|(place, _)| place % 80 < bins);
         let mean =
             errors.map(|(_, (ours, theirs))| (ours - theirs).abs()).sum::<f32>() / (ours.len() / 80 * bins) as f32;
-        assert!(mean < if name.ends_with("opus") { 1e-2 } else { 2e-3 }, "{name}: {mean}");
+        // Both decode `narrow.opus` straight to this rate. Its mode changes halfway.
+        assert!(mean < if name.ends_with("opus") && name != "narrow.opus" { 1e-2 } else { 2e-3 }, "{name}: {mean}");
     }
 }
 

@@ -87,3 +87,21 @@ fn a_released_index_gains_the_new_rows_as_a_new_one_has_them() {
     assert_eq!((loader.row_counts().kept, loader.state().unwrap()), (released().kept + NEW_ROWS, fresh));
     loader.restore(&released().state).unwrap();
 }
+
+mod in_namespaces {
+    use super::*;
+    use crate::support::launch;
+
+    #[test]
+    #[ignore = "needs the right to make namespaces"]
+    fn a_released_index_on_a_read_only_disk_serves_as_it_is() {
+        let (folder, recipe) = (temporary(), in_tests("stored/speech-odd-1/recipe.yaml"));
+        Outcome::of(rankwise_on(1, folder.path(), "inspect").arg(&recipe)).succeeded();
+        let own = only_index(&folder.path().join("user-cache/rankwise/index"));
+        std::fs::copy(only_index(&in_tests("stored/speech-odd-1/cache/index")), own).unwrap();
+        let script = r#"mount --bind -o ro user-cache user-cache && exec "$0" inspect --json "$1""#;
+        let mut job = launch(1, folder.path(), "unshare");
+        job.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_rankwise")]).arg(recipe);
+        assert_eq!(Outcome::of(&mut job).succeeded().json()["total"]["kept"], released().kept);
+    }
+}

@@ -1,9 +1,9 @@
 //! Which part of an MP4 track is the recording. symphonia does not say, and an encoder puts silence at both ends.
 
 use crate::audio::span::Span;
-use crate::audio::unread::unread;
+use crate::audio::unread::{goes_on, unread};
 use crate::format::Cursor;
-use crate::io::{Parsed, malformed};
+use crate::io::{Fault, Parsed, malformed};
 
 const MOST_BOXES: usize = 100_000;
 const LONGEST_METADATA: u64 = 16 << 20;
@@ -11,7 +11,9 @@ const LONGEST_METADATA: u64 = 16 << 20;
 #[derive(Default)]
 pub(super) struct Edits {
     /// The packets are listed in pieces, all through the file.
-    is_fragmented: bool,
+    pub(super) is_fragmented: bool,
+    /// The packets' times are unevenly spaced, as after joining or a gap, and so do not count samples.
+    pub(super) is_uneven: bool,
     /// In the track's ticks.
     start: u64,
     /// What the edit list keeps, and what that is rounded to, in seconds.
@@ -46,9 +48,18 @@ fn child<'a>(mut span: Span<'a>, name: &[u8; 4], mut nth: usize) -> Parsed<Optio
     Ok(None)
 }
 
-/// Fails if the file's last box is cut. symphonia takes that for the end of a fragmented file.
+/// Fails if the file's last box is cut, which symphonia takes for the end of a fragmented file; or if another file follows.
 pub(super) fn check_boxes(file: Span) -> Parsed<()> {
-    child(file, b"\0\0\0\0", usize::MAX).map(drop)
+    child(file, b"moov", 1)?.map_or(Ok(()), |_| goes_on())
+}
+
+/// Whether a packet, other than the last, lasts longer or shorter than the first. `runs` has counts and durations.
+fn is_uneven(runs: &[[u8; 8]]) -> bool {
+    let runs = match runs {
+        [others @ .., [0, 0, 0, 1, ..]] => others,
+        all => all,
+    };
+    runs.iter().any(|run| run[4..] != runs[0][4..])
 }
 
 /// A time, which has 64 bits in version 1 of a box.
@@ -73,6 +84,16 @@ impl Edits {
         };
         let movie = child(file, b"moov", 0)?;
         let mut edits = Self { is_fragmented: descend(movie, &[(b"mvex", 0)])?.is_some(), ..Self::default() };
+        // Junk after a file that lists its packets does no harm.
+        match if edits.is_fragmented { Ok(None) } else { child(file, b"moov", 1) } {
+            Ok(Some(_)) => return goes_on(),
+            Err(fault @ Fault::Io(_)) => return Err(fault),
+            _ => {}
+        }
+        let way = [(b"trak", place), (b"mdia", 0), (b"minf", 0), (b"stbl", 0), (b"stts", 0)];
+        if let Some(times) = descend(movie, &way)? {
+            edits.is_uneven = is_uneven(times.read_up_to(8, LONGEST_METADATA)?.as_chunks().0);
+        }
         let list = descend(movie, &[(b"trak", place), (b"edts", 0), (b"elst", 0)])?;
         if let (Some(list), Some(header)) = (list, descend(movie, &[(b"mvhd", 0)])?) {
             let (header, list) = (header.read_up_to(0, 24)?, list.read_up_to(0, 128)?);

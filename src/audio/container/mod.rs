@@ -40,9 +40,11 @@ pub(super) struct Track<'a> {
     tick: f64,
     /// Samples that the encoder put before the recording's first, where the header says.
     delay: Option<i64>,
-    /// Only an MP4 that lists all its packets states this exactly.
+    /// Only an MP4 that lists all its packets, at even times, states this exactly.
     samples: Option<u64>,
-    /// What any other MP4 says that it holds, with the delay.
+    /// With uneven times, that of the first packet which is past the recording.
+    ends_at: i64,
+    /// What a fragmented MP4 says that it holds, with the delay.
     least_held: i64,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Track<'a> {
         let decoder = Decoder::new(parameters, container, opus_rate)?;
         let (rate, base) = (f64::from(decoder.rate()), track.time_base.unwrap_or_default());
         let tick = rate * f64::from(base.numer.get()) / f64::from(base.denom.get());
-        let (mut delay, mut samples, mut least_held) = (decoder.delay(), None, 0);
+        let (mut delay, mut samples, mut ends_at, mut least_held) = (decoder.delay(), None, i64::MAX, 0);
         if container == Container::Mp4 {
             if decoder.is_aac() && tick == 0.5 {
                 // Its time counts the samples that the high band would double.
@@ -73,10 +75,14 @@ impl<'a> Track<'a> {
             }
             let edits = Edits::of(span, place)?;
             let (held, skipped) = (track.duration.map_or(0.0, |ticks| ticks.get() as f64 * tick), edits.skipped(tick));
-            let kept = edits.kept(held as u64, tick, rate);
-            (delay, samples, least_held) = (Some(skipped as i64), kept, held as i64);
+            delay = Some(skipped as i64);
+            match edits.kept(held as u64, tick, rate) {
+                Some(kept) if edits.is_uneven => ends_at = (skipped + kept) as i64,
+                Some(kept) => samples = Some(kept),
+                None => least_held = held as i64,
+            }
         }
-        Ok(Self { id: track.id, reader, container, file: span, decoder, tick, delay, samples, least_held })
+        Ok(Self { id: track.id, reader, container, file: span, decoder, tick, delay, samples, ends_at, least_held })
     }
 
     pub(super) fn rate(&self) -> u32 {
@@ -91,6 +97,8 @@ impl<'a> Track<'a> {
         loop {
             match (self.reader.next_packet(), self.container) {
                 (Ok(Some(packet)), _) if packet.track_id != self.id => {}
+                (Ok(Some(packet)), _) if self.time_of(&packet) >= self.ends_at => return Ok(None),
+                (Ok(None), Container::Matroska) => return ebml::is_whole(self.file).map(|_| None),
                 (Ok(None), Container::Mp4) => return check_boxes(self.file).map(|()| None),
                 (Err(IoError(cause)), Container::Matroska)
                     if cause.kind() == ErrorKind::UnexpectedEof && ebml::is_whole(self.file)? =>
@@ -132,8 +140,10 @@ impl<'a> Track<'a> {
         let mut position = if seeks { self.time_of(&first) } else { 0 } - delay;
         let (mut lag, mut next) = (self.time_of(&first) - position, Some(first));
         while let Some(packet) = next {
-            let before = std::mem::replace(&mut lag, self.time_of(&packet) - position);
-            if before.abs_diff(lag) as f64 > MOST_JUMP_SECONDS * f64::from(self.rate()) {
+            let own_lag = self.time_of(&packet) - position;
+            // Where times give the length, small steps must not add up either.
+            let before = if self.samples.is_some() { lag } else { std::mem::replace(&mut lag, own_lag) };
+            if before.abs_diff(own_lag) as f64 > MOST_JUMP_SECONDS * f64::from(self.rate()) {
                 return malformed(format!("it is damaged, or has a gap, after sample {position}"));
             }
             position += match self.decoder.samples_in(&packet)? {

@@ -17,6 +17,8 @@ use crate::io::{Fault, Parsed, malformed};
 const LONGEST_FRAME: usize = 1441;
 /// More zeros than this are a download that never finished.
 const MOST_ZEROS: usize = 16 << 10;
+/// An encoder fills up its last frame, and some leave out the end of that filler.
+const MOST_MISSING_FILLER: usize = 64;
 /// Encoders differ by this much in what they count.
 const MOST_UNCOUNTED: u64 = 2;
 
@@ -40,19 +42,21 @@ pub(in crate::audio) fn lead_in(span: Span) -> Parsed<Option<u64>> {
 /// Gives `take` each frame of audio, for as long as it asks for more.
 fn each_frame(span: Span, take: &mut dyn FnMut(&Header, &[u8]) -> Parsed<bool>) -> Parsed<()> {
     let (mut ahead, mut follows_a_tag) = (Ahead::new(without_end_tags(span)?, 0, 64 << 10), false);
+    let mut ends_in_zeros = false;
     while ahead.rest() > 0 {
         if let Some(header) = Header::parse(ahead.peek(4)?) {
             let frame = ahead.peek(header.frame_bytes)?;
             if frame.len() < header.frame_bytes {
-                // An encoder fills up its last frame, so one that ends in filler was the last.
+                let is_nearly_whole = header.frame_bytes - frame.len() <= MOST_MISSING_FILLER;
                 return match frame[4..].last_chunk::<8>() {
-                    Some(last) if [[0x55; 8], [0xaa; 8]].contains(last) => Ok(()),
+                    Some(last) if is_nearly_whole && [[0x55; 8], [0xaa; 8]].contains(last) => Ok(()),
                     _ => malformed("it is cut short in the middle of a frame"),
                 };
             }
             if !header.is_tag(frame) && !take(&header, frame)? {
                 return Ok(());
             }
+            ends_in_zeros = frame.ends_with(&[0; 8]);
             ahead.skip(header.frame_bytes);
             follows_a_tag = false;
             continue;
@@ -60,7 +64,8 @@ fn each_frame(span: Span, take: &mut dyn FnMut(&Header, &[u8]) -> Parsed<bool>) 
         let (place, zeros) = (ahead.offset(), leading_zeros(ahead.peek(MOST_ZEROS)?));
         ahead.skip(zeros);
         let tag = tag_len(&mut ahead)?;
-        if tag.is_none() && !(zeros > 0 && (follows_a_tag || ahead.rest() == 0)) {
+        // Zeros that start within the last frame stand for what was never written.
+        if tag.is_none() && !(zeros > 0 && (follows_a_tag || (ahead.rest() == 0 && !ends_in_zeros))) {
             return malformed(format!("it is damaged at byte {place}, which is part of no frame and of no tag"));
         }
         ahead.skip(tag.unwrap_or(0));

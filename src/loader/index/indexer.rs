@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::file::{self, IndexFile};
 use crate::digest::{digest, hex};
 use crate::error::{Error, Result};
-use crate::io::{Fault, Source, Use, atomic, exists, map_reads};
+use crate::io::{Fault, Source, Use, atomic, exists, is_writable, map_reads};
 use crate::loader::job::Job;
 use crate::loader::record::{Defect, Record};
 use crate::loader::rows::Scratch;
@@ -156,9 +156,10 @@ impl Indexer {
     fn find_one(&self, place: usize, may_write: bool, progress: &Progress) -> Result<Option<IndexFile>> {
         let (table, path) = (&self.job.tables[place], &self.paths[place]);
         progress.advance(0)?;
-        // What is written here only spares the next job some reading, and the folder may be read-only.
+        // The folder may be read-only. What is written here only spares the next job some reading, and an outdated
+        // index that cannot be replaced serves as it did.
         let (own, outdated) = match IndexFile::open(path) {
-            Some(own) if own.is_outdated() => (None, true),
+            Some(own) if own.is_outdated() && is_writable(&self.job.common.folders.index) => (None, true),
             own => (own, false),
         };
         if let Some(own) = own {
