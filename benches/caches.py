@@ -68,6 +68,11 @@ def taking(batches: shards.Batches, size: int, use: bool) -> Side:
     return in_python(run)
 
 
+def read_files(folder: Path) -> None:
+    for file in folder.iterdir():
+        file.read_bytes()
+
+
 def replay(corpus: Path, scratch: Path) -> Iterator[Workload]:
     theirs, threads = audiocraft("cache"), torch.get_num_threads()
     for (name, content), target in zip(contents().items(), (25, 12), strict=True):
@@ -76,6 +81,8 @@ def replay(corpus: Path, scratch: Path) -> Iterator[Workload]:
         own = partial(loader, ours, folder, size, 2)
         settings = [taking(partial(loader, theirs, folder, size, workers), size, False) for workers in (1, 2)]
         peers = [Peer("AudioCraft", side, target) for side in settings]
+        if name == MUSIC:
+            peers.append(Peer("only reading the files", in_python(partial(read_files, folder / "00001")), 1 / 6))
         yield Workload(f"Replay {name}", taking(own, size, False), peers)
 
         torch.set_num_threads(1)  # as under torchrun

@@ -7,6 +7,7 @@ use symphonia::core::audio::GenericAudioBufferRef;
 
 use super::extent::{Extent, check_len, check_rate, longer_than_planned, reserve};
 use crate::io::{Parsed, malformed};
+use crate::simd::widely;
 
 /// How a clip of several channels becomes one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,7 +132,10 @@ impl Sink {
                 self.choose(channels)?;
             }
         } else if channels == 1 {
-            self.samples.extend(interleaved.iter().map(|&sample| convert(sample)));
+            widely(
+                #[inline(always)]
+                || self.samples.extend(interleaved.iter().map(|&sample| convert(sample))),
+            );
         } else if self.downmix == Downmix::First {
             self.samples.extend(frames.map(|frame| convert(frame[0])));
         } else {

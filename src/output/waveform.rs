@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::maker::{Context, Maker, dtype, tensors_of};
 use crate::error::{Error, Result};
 use crate::io::keys;
+use crate::simd::loudest;
 use crate::table::Cell;
 use crate::tensor::{DType, Tensor, Value, pad_and_stack};
 use crate::timing::{Stage, in_stage};
@@ -67,8 +68,8 @@ impl Maker for Waveform {
 
     fn make(&self, _: &[Cell], samples: &[f32]) -> Result<Value> {
         let WaveformOutput { normalize, dtype } = self.options;
-        let loudest = if dtype == DType::F16 { half::f16::MAX.to_f32() } else { 1e30 };
-        if !samples.iter().fold(true, |sound, sample| sound & (sample.abs() <= loudest)) {
+        let limit = if dtype == DType::F16 { half::f16::MAX.to_f32() } else { 1e30 };
+        if !(0.0..=limit).contains(&loudest(samples)) {
             return Err(Error::invalid("a sample is not finite, or is far past full scale"));
         }
         let shape = if self.stereo { vec![2, samples.len() / 2] } else { vec![samples.len()] };

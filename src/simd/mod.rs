@@ -94,6 +94,37 @@ impl InstructionSet {
     }
 }
 
+/// Runs a plain loop, which the compiler widens to the best instruction set. `work` has to be `#[inline(always)]`.
+pub(crate) fn widely<T>(work: impl FnOnce() -> T) -> T {
+    struct Plain<F>(F);
+
+    impl<T, F: FnOnce() -> T> Kernel for Plain<F> {
+        type Output = T;
+
+        #[inline(always)]
+        fn run(self, _: impl Lanes) -> T {
+            self.0()
+        }
+    }
+
+    InstructionSet::best().run(Plain(work))
+}
+
+/// The greatest magnitude, or NaN if there is one.
+pub(crate) fn loudest(samples: &[f32]) -> f32 {
+    widely(
+        #[inline(always)]
+        || {
+            // Magnitudes order as their bits do, with NaN above all; an integer maximum vectorises.
+            let mut most = 0;
+            for sample in samples {
+                most = most.max(sample.abs().to_bits());
+            }
+            f32::from_bits(most)
+        },
+    )
+}
+
 /// The bits of 1/√2.
 const HALF_ROOT_BITS: i32 = 0x3f35_04f3;
 const MANTISSA_BITS: i32 = 23;

@@ -1,6 +1,7 @@
 //! Copying a view with any strides into C order.
 
 use super::DType;
+use crate::simd::widely;
 
 /// Where the elements of a view lie, from its first one.
 pub(crate) struct Strided {
@@ -41,6 +42,25 @@ impl Strided {
     }
 }
 
+/// `source` has groups of `ROWS` elements of `N` bytes, and each row of `out` takes one of every group.
+fn deinterleave<const N: usize, const ROWS: usize>(out: &mut [u8], source: &[u8]) {
+    let len = out.len() / (N * ROWS);
+    let groups = &source.as_chunks::<N>().0.as_chunks::<ROWS>().0[..len];
+    let mut rows = out.as_chunks_mut::<N>().0.chunks_exact_mut(len);
+    let rows: [_; ROWS] = std::array::from_fn(|_| rows.next().unwrap_or_default());
+    widely(
+        #[inline(always)]
+        move || {
+            let mut rows = rows.map(|row| &mut row[..len]);
+            for (place, group) in groups.iter().enumerate() {
+                for (row, element) in rows.iter_mut().zip(group) {
+                    row[place] = *element;
+                }
+            }
+        },
+    );
+}
+
 /// Copies runs of `run` bytes, at the places that `axes` give.
 fn gather(out: &mut [u8], source: &[u8], axes: &[(usize, usize)], run: usize) {
     #[inline(always)]
@@ -65,6 +85,8 @@ fn gather(out: &mut [u8], source: &[u8], axes: &[(usize, usize)], run: usize) {
     }
     match (axes, run) {
         ([], _) => out.copy_from_slice(&source[..run]),
+        // MusicGen's tokens.
+        (&[(4, 2), (_, 8)], 2) => deinterleave::<2, 4>(out, source),
         (&[(_, stride)], 2) if stride % 2 == 0 => elements::<2>(out, source, stride),
         (&[(_, stride)], 4) if stride % 4 == 0 => elements::<4>(out, source, stride),
         (&[(_, stride)], 8) if stride % 8 == 0 => elements::<8>(out, source, stride),

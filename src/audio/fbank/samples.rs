@@ -1,19 +1,13 @@
 //! From a clip's samples to eight frames, one in each lane.
 
 use crate::error::{Error, Result};
-use crate::simd::{F32x8, LANES, Lanes, splat};
+use crate::simd::{F32x8, LANES, Lanes, loudest, splat};
 
 /// Past this, a scaled sample could overflow the power spectrum.
 pub(super) const LOUDEST: f32 = 1e12;
 
-#[inline(always)]
 pub(super) fn check_samples(samples: &[f32], limit: f32) -> Result<()> {
-    // Magnitudes order as their bits do, with NaN above all; an integer maximum vectorises.
-    let mut loudest = 0;
-    for sample in samples {
-        loudest = loudest.max(sample.abs().to_bits());
-    }
-    match f32::from_bits(loudest) {
+    match loudest(samples) {
         loudest if loudest <= limit => Ok(()),
         loudest => Err(Error::invalid(format!("a sample is not finite or far past full scale ({loudest:e})"))),
     }

@@ -14,6 +14,7 @@ use self::any_ratio::AnyRatio;
 use self::blocks::Blocks;
 use super::extent::reserve;
 use crate::io::{Fault, Parsed};
+use crate::simd::loudest;
 
 /// The filter's length is the least multiple of the ratio's numerator that is this many of the source's samples.
 const LEAST_TAPS: usize = 1024;
@@ -73,7 +74,7 @@ impl Resamplers {
         let len = (wanted.end - wanted.start) as usize;
         if from != to && !samples.is_empty() {
             // One that is not finite would spoil its whole block, and the transform's sums must not overflow.
-            if !samples.iter().fold(true, |sound, sample| sound & (sample.abs() < 1e20)) {
+            if !(0.0..1e20).contains(&loudest(samples)) {
                 return Err(refused("a sample is not finite or far past full scale"));
             }
             self.spare.clear();

@@ -1,6 +1,6 @@
 //! Finding the pickle and the storages in either of `torch.save`'s layouts.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
@@ -27,7 +27,7 @@ pub(crate) fn decode_one_of(file: Bytes, parts: usize) -> Parsed<Value> {
 fn decode_zip(file: Bytes, parts: usize) -> Parsed<Value> {
     let (file_len, archive) = (file.len(), Archive::open_one_of(file, parts)?);
     // The top folder is named after the file, which may have been renamed since.
-    let entries: HashMap<&[u8], &Entry> = archive
+    let entries: BTreeMap<&[u8], &Entry> = archive
         .entries
         .iter()
         .filter_map(|entry| Some((&entry.name[memchr::memchr(b'/', &entry.name)? + 1..], entry)))
@@ -60,12 +60,12 @@ fn decode_legacy(file: &Bytes, parts: usize) -> Parsed<Value> {
         return malformed(BIG_ENDIAN);
     }
     // The data gives its length in elements, and only the pickle knows their size.
-    let mut element_sizes = HashMap::new();
+    let mut element_sizes = BTreeMap::new();
     for id in (0..graph.nodes.len()).filter(|&id| matches!(graph.nodes[id], Node::Persistent(_))) {
         let storage = StorageRef::parse(&graph, id)?;
         element_sizes.insert(storage.key, storage.dtype.size() as u64);
     }
-    let mut storages = HashMap::new();
+    let mut storages = BTreeMap::new();
     for &key in keys.sequence(keys.root).unwrap_or_default() {
         let Some((key, size)) = keys.str(key).and_then(|key| element_sizes.get_key_value(key)) else {
             return malformed("it lists a storage that nothing uses");

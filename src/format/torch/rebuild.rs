@@ -1,6 +1,6 @@
 //! Compact tensors from torch's descriptions: a storage, an offset, sizes and strides.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
@@ -48,16 +48,16 @@ impl<'a> StorageRef<'a> {
 
 pub(super) struct Rebuilder<F> {
     read_storage: F,
-    storages: HashMap<String, Bytes>,
+    storages: BTreeMap<String, Bytes>,
     /// Tied weights are one node, referred to several times.
-    built: HashMap<Id, Tensor>,
+    built: BTreeMap<Id, Tensor>,
     budget: usize,
 }
 
 impl<F: FnMut(&str) -> Parsed<Bytes>> Rebuilder<F> {
     pub(super) fn new(file_len: usize, parts: usize, read_storage: F) -> Self {
         let budget = (BASE_BYTES / parts).saturating_add(file_len.saturating_mul(EXPANSION));
-        Self { read_storage, storages: HashMap::new(), built: HashMap::new(), budget }
+        Self { read_storage, storages: BTreeMap::new(), built: BTreeMap::new(), budget }
     }
 
     fn tensor(&mut self, graph: &Graph, args: &[Id], names_dtype: bool) -> Parsed<Tensor> {
