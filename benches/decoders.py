@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from threadpoolctl import threadpool_limits
 
 from measure import Peer, Side, Workload
 from peers import decoders, loaders
@@ -26,9 +27,11 @@ FORMS = {
 
 def cpu_seconds(job: Callable[[], object]) -> Side:
     def side() -> float:
-        start = time.process_time()
-        job()
-        return time.process_time() - start
+        # Numpy's other threads would spin on into the next side's turn, and be counted there.
+        with threadpool_limits(1):
+            start = time.process_time()
+            job()
+            return time.process_time() - start
 
     return side
 

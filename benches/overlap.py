@@ -25,7 +25,7 @@ from peers.sources import MissingSourceError
 from rankwise import distrib
 
 LAYERS, WIDTH, ROWS, FRAMES = 8, 256, 8, 128
-RUNS = 9
+RUNS = 21
 LEAST_HIDDEN = 0.7
 # Beside one copy: the threads and buffers of a second gloo group, which do not grow with the model.
 SPARE_BYTES = 6 * 10**6
