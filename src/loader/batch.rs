@@ -1,5 +1,6 @@
 //! One rank's batch.
 
+use super::canvas::Ready;
 use super::item::Item;
 use crate::error::{Error, Result};
 use crate::io::text::suggest;
@@ -30,11 +31,20 @@ pub(crate) struct Place {
 
 impl Batch {
     /// There is at least one item.
-    pub(super) fn collate(items: Vec<Item>, outputs: &[(String, Box<dyn Maker>)], place: Place) -> Result<Self> {
+    pub(super) fn collate(
+        items: Vec<Item>,
+        outputs: &[(String, Box<dyn Maker>)],
+        mut ready: Option<Ready>,
+        place: Place,
+    ) -> Result<Self> {
         let mut fields = Vec::new();
         for (number, (name, maker)) in outputs.iter().enumerate() {
             let values: Vec<&Value> = items.iter().map(|item| &item.values[number]).collect();
-            fields.extend(maker.collate(&values)?.into_iter().map(|(end, value)| (format!("{name}{end}"), value)));
+            let entries = match ready.take_if(|ready| ready.output == number) {
+                Some(Ready { padded, lengths, .. }) => vec![("", padded.into()), ("_lengths", lengths.into())],
+                None => maker.collate(&values)?,
+            };
+            fields.extend(entries.into_iter().map(|(end, value)| (format!("{name}{end}"), value)));
         }
         Ok(Self {
             is_filler: vec![false; items.len()],

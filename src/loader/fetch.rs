@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use super::bad_rows::{BadRows, Draw};
 use super::batch::{Batch, Place};
+use super::canvas::{Canvas, Ready};
 use super::dataset::Dataset;
 use super::item::Loaded;
 use super::neighbours::Neighbours;
@@ -59,7 +60,7 @@ impl Part {
         Self { dataset: Arc::clone(dataset), step: Arc::clone(step), micro_batch, places, picks }
     }
 
-    fn assemble(&self, loaded: impl IntoIterator<Item = Loaded>) -> Result<Fetched> {
+    fn assemble(&self, loaded: Vec<Loaded>, ready: Option<Ready>) -> Result<Fetched> {
         let (mut items, mut failures) = (Vec::new(), Vec::new());
         for ((loaded, pick), place) in loaded.into_iter().zip(&*self.picks).zip(self.places.clone()) {
             match loaded {
@@ -68,7 +69,7 @@ impl Part {
             }
         }
         let (dataset, place) = (&self.dataset, Place { step: self.step.number, micro_batch: self.micro_batch });
-        let collate = |items| Batch::collate(items, &dataset.job.outputs, place);
+        let collate = |items| Batch::collate(items, &dataset.job.outputs, ready, place);
         let batch = (!items.is_empty()).then(|| dataset.clock.job(Stage::Collate, || collate(items)));
         Ok(Fetched { batch: batch.transpose()?, failures })
     }
@@ -77,7 +78,7 @@ impl Part {
         let load = || replay.load(&self.dataset.job, self.step.number, self.step.rows.len(), self.places.clone());
         let loaded = self.dataset.clock.job(Stage::Decode, load)?;
         let masked = loaded.into_iter().zip(&*self.picks).map(|(loaded, pick)| self.dataset.masked(loaded, pick));
-        let fetched = masked.collect::<Result<Vec<_>>>().and_then(|loaded| self.assemble(loaded));
+        let fetched = masked.collect::<Result<Vec<_>>>().and_then(|loaded| self.assemble(loaded, None));
         fetched.map_err(|cause| Error::file(&replay.path(self.step.number), cause))
     }
 
@@ -87,24 +88,27 @@ impl Part {
             let part = self.clone();
             return vec![workers.submit(move |_| part.replay(&replay).map(Some))];
         }
-        let shared = Arc::new((self.clone(), Mutex::new(Vec::new())));
+        let shared = Arc::new((self.clone(), Canvas::for_picks(&self.dataset, &self.picks), Mutex::new(Vec::new())));
         let all_neighbours = Neighbours::among(&self.dataset, &self.picks);
         let start = |place: usize| {
             let (shared, neighbours) = (Arc::clone(&shared), all_neighbours.get(&self.picks[place].row).cloned());
             workers.submit(move |scratch| {
-                let (part, done) = &*shared;
+                let (part, canvas, done) = &*shared;
                 let pick = &part.picks[place];
                 if let Some(neighbours) = neighbours {
                     part.dataset.clock.job(Stage::Read, || neighbours.offer(&part.dataset, pick.row, scratch));
                 }
-                let loaded = part.dataset.masked(part.dataset.load(pick, scratch)?, pick)?;
+                let slot = canvas.as_ref().map(|canvas| (canvas, place));
+                let loaded = part.dataset.masked(part.dataset.load(pick, slot, scratch)?, pick)?;
                 let mut done = lock(done);
                 done.push((place, loaded));
                 if done.len() < part.places.len() {
                     return Ok(None);
                 }
                 done.sort_unstable_by_key(|&(place, _)| place);
-                part.assemble(done.drain(..).map(|(_, loaded)| loaded)).map(Some)
+                let mut loaded: Vec<_> = done.drain(..).map(|(_, loaded)| loaded).collect();
+                let ready = canvas.as_ref().map_or(Ok(None), |canvas| canvas.finish(&mut loaded))?;
+                part.assemble(loaded, ready).map(Some)
             })
         };
         (0..self.picks.len()).map(start).collect()

@@ -92,7 +92,7 @@ fn histogram(dataset: &Dataset) -> Vec<Bin> {
 fn first_rows_that_fail(dataset: &Dataset) -> Vec<String> {
     let (catalog, mut scratch) = (&dataset.catalog, Scratch::default());
     let first = |source: &Source| catalog.rows(source.tables.clone()).find(|(_, record)| catalog.keeps(record));
-    let failure = |(row, _)| match dataset.load(&RowRef::into(row), &mut scratch) {
+    let failure = |(row, _)| match dataset.load(&RowRef::into(row), None, &mut scratch) {
         Ok(Loaded::Item(_)) => None,
         Ok(Loaded::Failed { cause, .. }) => Some(dataset.blame(row, cause).to_string()),
         Err(error) => Some(error.to_string()),

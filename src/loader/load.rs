@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::canvas::Canvas;
 use super::dataset::Dataset;
 use super::item::{Item, Loaded};
 use super::rows::{Scratch, clip_of};
@@ -25,16 +26,20 @@ pub(super) struct Sound<'a> {
     pub(super) gain_db: Option<f64>,
 }
 
+/// Where a row's waveform may go, in place of a value of its own.
+type Slot<'a> = Option<(&'a Canvas, usize)>;
+
 impl Dataset {
     /// The row as a cache holds it, with no masks. Fails only for what is not the row's fault.
-    pub(super) fn load(&self, pick: &Pick, scratch: &mut Scratch) -> Result<Loaded> {
-        self.load_and_show(pick, scratch, &mut |_, _| ())
+    pub(super) fn load(&self, pick: &Pick, slot: Slot, scratch: &mut Scratch) -> Result<Loaded> {
+        self.load_and_show(pick, slot, scratch, &mut |_, _| ())
     }
 
     /// The same; `show` is given what the values were made from.
     pub(super) fn load_and_show(
         &self,
         pick: &Pick,
+        slot: Slot,
         scratch: &mut Scratch,
         show: &mut dyn FnMut(&Row, &Sound),
     ) -> Result<Loaded> {
@@ -50,7 +55,7 @@ impl Dataset {
             let values = self.sound(pick, &row, scratch)?.and_then(|sound| {
                 show(&row, &sound);
                 row.cells.extend(self.job.transforms.crop.map(|_| Cell::Json(sound.offset.into())));
-                self.values(&row, &sound.samples)
+                self.values(&row, &sound.samples, slot)
             });
             let values = values.or_else(|cause| {
                 scratch
@@ -131,13 +136,22 @@ impl Dataset {
         Some(self.catalog.record(pick.row).check_length(samples, rate, path).and(values))
     }
 
-    fn values(&self, row: &Row, samples: &[f32]) -> Result<Vec<Value>> {
+    fn values(&self, row: &Row, samples: &[f32], slot: Slot) -> Result<Vec<Value>> {
         let (clip, len) = (clip_of(row)?, (samples.len() / self.job.channels()) as u64);
-        let make = |(name, maker): &(String, Box<dyn Maker>)| match maker.samples() {
+        let make = |(output, (name, maker)): (usize, &(String, Box<dyn Maker>))| match maker.samples() {
             range if len < *range.start() => Err(Error::invalid(format!("it is shorter than one frame of {name}"))),
             range if len > *range.end() => Err(Error::invalid(format!("it is too long for {name}"))),
-            _ => maker.make(&row.cells, samples),
+            _ => match slot.filter(|(canvas, _)| canvas.output == output && canvas.has_room_for(samples)) {
+                Some((canvas, place)) => maker.check(samples).and_then(|()| canvas.put(place, samples)),
+                None => maker.make(&row.cells, samples),
+            },
         };
-        self.job.outputs.iter().map(make).collect::<Result<_>>().map_err(|cause| Error::file(&clip.path, cause))
+        self.job
+            .outputs
+            .iter()
+            .enumerate()
+            .map(make)
+            .collect::<Result<_>>()
+            .map_err(|cause| Error::file(&clip.path, cause))
     }
 }

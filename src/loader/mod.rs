@@ -6,6 +6,7 @@
 
 mod bad_rows;
 mod batch;
+mod canvas;
 mod catalog;
 mod dataset;
 pub(crate) mod engine;

@@ -32,7 +32,7 @@ pub(super) fn save(dataset: &Dataset, batch_ranks: usize, folder: &Path) -> Resu
         let mut show = |row: &Row, sound: &Sound| {
             files = vec![("wav".into(), wav(dataset, sound)), ("txt".into(), text(dataset, &pick, row, sound).into())];
         };
-        let item = match dataset.masked(dataset.load_and_show(&pick, &mut scratch, &mut show)?, &pick)? {
+        let item = match dataset.masked(dataset.load_and_show(&pick, None, &mut scratch, &mut show)?, &pick)? {
             Loaded::Item(item) => item,
             Loaded::Failed { cause, .. } => {
                 failure.get_or_insert(dataset.blame(pick.row, cause));

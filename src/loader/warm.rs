@@ -243,7 +243,7 @@ impl EpochJob {
             rows.picks(0..last + 1).into_iter().enumerate().map(move |(place, pick)| {
                 let dataset = Arc::clone(&self.dataset);
                 move |scratch: &mut Scratch| {
-                    let loaded = dataset.load(&pick, scratch)?;
+                    let loaded = dataset.load(&pick, None, scratch)?;
                     let failure = match &loaded {
                         Loaded::Item(_) => None,
                         Loaded::Failed { cause, .. } => Some(cause.clone()),

@@ -45,6 +45,16 @@ pub(crate) trait Maker: Send + Sync {
     /// One row's value, which a cache stores. An error makes a bad row.
     fn make(&self, cells: &[Cell], samples: &[f32]) -> Result<Value>;
 
+    /// Whether its value is the mono samples as they are, once they pass [`check`](Self::check).
+    fn is_plain_waveform(&self) -> bool {
+        false
+    }
+
+    /// Fails for samples that [`make`](Self::make) would refuse, where it is a plain waveform.
+    fn check(&self, _samples: &[f32]) -> Result<()> {
+        Ok(())
+    }
+
     /// The batch's entries, each with what its name adds to the output's. `values` may come from a damaged cache.
     fn collate(&self, values: &[&Value]) -> Result<Vec<(&'static str, Value)>>;
 

@@ -66,12 +66,21 @@ impl Maker for Waveform {
         format!("waveform 1 normalize={} {}", self.options.normalize, self.options.dtype)
     }
 
+    fn is_plain_waveform(&self) -> bool {
+        !self.stereo && self.options == WaveformOutput::default()
+    }
+
+    fn check(&self, samples: &[f32]) -> Result<()> {
+        let limit = if self.options.dtype == DType::F16 { half::f16::MAX.to_f32() } else { 1e30 };
+        match loudest(samples) <= limit {
+            true => Ok(()),
+            false => Err(Error::invalid("a sample is not finite, or is far past full scale")),
+        }
+    }
+
     fn make(&self, _: &[Cell], samples: &[f32]) -> Result<Value> {
         let WaveformOutput { normalize, dtype } = self.options;
-        let limit = if dtype == DType::F16 { half::f16::MAX.to_f32() } else { 1e30 };
-        if !(0.0..=limit).contains(&loudest(samples)) {
-            return Err(Error::invalid("a sample is not finite, or is far past full scale"));
-        }
+        self.check(samples)?;
         let shape = if self.stereo { vec![2, samples.len() / 2] } else { vec![samples.len()] };
         let made = in_stage(Stage::Features, || match normalize {
             true => Tensor::from_f32(&normalized(samples), dtype, shape),
