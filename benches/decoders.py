@@ -55,5 +55,9 @@ def forms(corpus: Path, scratch: Path) -> Iterator[Workload]:
         rate = RATE if "-ar" in arguments else None
         for (work, output), target in zip((("Waveforms", "waveform"), ("Filterbanks", "fbank")), targets, strict=True):
             makers = {"mlx-data": decoders.mlx_data} | ({} if suffix == "mp3" else {"DALI": decoders.dali})
-            peers = [Peer(name, cpu_seconds(make(files, output == "fbank", rate)), target) for name, make in makers.items()]
-            yield Workload(f"{work} of {CLIPS * SECONDS} s of {form}, on one thread", cpu_seconds(ours(files, output)), peers)
+            peers = [
+                Peer(name, cpu_seconds(make(files, output == "fbank", rate)), target) for name, make in makers.items()
+            ]
+            yield Workload(
+                f"{work} of {CLIPS * SECONDS} s of {form}, on one thread", cpu_seconds(ours(files, output)), peers
+            )

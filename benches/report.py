@@ -11,7 +11,8 @@ from pathlib import Path
 from measure import Figure, Result
 
 PACKAGES = {
-    "loader": "torch lhotse webdataset datasets torchcodec transformers soundfile audiocraft av nvidia-dali-cuda120 mlx-data",
+    "loader": "torch lhotse webdataset datasets torchcodec transformers soundfile audiocraft av"
+    " nvidia-dali-cuda120 mlx-data",
     "replacements": "torch audiocraft fairseq2 lhotse torchaudio litdata safetensors llama-cpp-python",
 }
 END = "<!-- to here -->"

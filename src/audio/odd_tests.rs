@@ -354,10 +354,15 @@ fn opus_is_decoded_at_a_low_rate_only_if_it_was_encoded_from_one() {
     };
     let wide = File::of(stored("mono.opus"));
     assert_eq!(wide.whole("wide.opus", false), resampled(&wide));
-    let file = File::of(stored("narrow.opus"));
-    let (direct, resampled) = (file.whole("narrow.opus", false), resampled(&file));
-    assert!(direct.len() == resampled.len() && direct != resampled);
-    // The speech layer's filters shift each tone's phase.
-    let energy = |samples: &[f32]| samples.iter().map(|sample| sample * sample).sum::<f32>();
-    assert!((energy(&direct) / energy(&resampled) - 1.0).abs() < 0.05);
+    // Its header says 16 kHz, and its tone of 13 kHz must not alias.
+    let tones = stored("two_tones.opus");
+    let first = memchr::memmem::find_iter(&tones, b"OggS").count() - 1;
+    let lying = with_page(&tones, first, |page| page[40..44].copy_from_slice(&RATE.to_le_bytes()));
+    for file in [File::of(stored("narrow.opus")), File::of(lying)] {
+        let (direct, resampled) = (file.whole("narrow.opus", false), resampled(&file));
+        assert!(direct.len() == resampled.len() && direct != resampled);
+        // The speech layer's filters shift each tone's phase.
+        let energy = |samples: &[f32]| samples.iter().map(|sample| sample * sample).sum::<f32>();
+        assert!((energy(&direct) / energy(&resampled) - 1.0).abs() < 0.05);
+    }
 }

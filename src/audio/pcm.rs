@@ -60,7 +60,7 @@ impl Samples {
     }
 
     /// Others state 24 bits and use the high three bytes. A quiet `part` of such a file looks like a loud one of ours,
-    /// but for its low bytes of zero, so then all of the file decides.
+    /// but for its low bytes of zero, so then the file decides, as far as its first low byte that is not zero.
     fn is_low24(&self, span: Span, part: &[u8]) -> Parsed<bool> {
         // Whether some negative samples have their sign extended, whether some do not, and whether any is neither.
         let mut seen = [false; 3];
@@ -73,9 +73,14 @@ impl Samples {
         };
         look_at(part);
         let len = self.frames * 4 * self.encoding.channels as u64;
-        if (part.len() as u64) < len && part.iter().step_by(4).all(|&low| low == 0) {
+        let is_doubtful = |bytes: &[u8]| bytes.iter().step_by(4).all(|&low| low == 0);
+        if (part.len() as u64) < len && is_doubtful(part) {
             for start in (0..len).step_by(1 << 20) {
-                look_at(&span.read_up_to(self.offset + start, (len - start).min(1 << 20))?);
+                let bytes = span.read_up_to(self.offset + start, (len - start).min(1 << 20))?;
+                look_at(&bytes);
+                if !is_doubtful(&bytes) {
+                    break;
+                }
             }
         }
         Ok(matches!(seen, [false, _, false] | [_, false, false]))

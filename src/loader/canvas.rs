@@ -94,6 +94,15 @@ mod tests {
     use crate::loader::item::Item;
 
     #[test]
+    fn padding_is_zero_in_a_buffer_that_held_something_else() {
+        let canvas = Canvas::new(0, 1, 4);
+        lock(&canvas.rows).buffer = Some(Buffer::copy_of(&[0xff; 16]).unwrap());
+        assert!(canvas.has_room_for(&[1.0; 4]) && !canvas.has_room_for(&[1.0; 5]));
+        canvas.put(0, &[1.0]).unwrap();
+        assert_eq!(lock(&canvas.rows).buffer.as_mut().unwrap().elements_mut::<f32>(), [1.0, 0.0, 0.0, 0.0]);
+    }
+
+    #[test]
     fn it_is_the_batch_only_if_every_row_loads_and_one_fills_it() {
         let rows = [&[1.0, 2.0][..], &[3.0]];
         for (width, second_fails) in [(2, false), (2, true), (3, false)] {

@@ -1,6 +1,6 @@
 """usage: odd_files.py FOLDER
 
-Writes the clips of tests/stored/codecs with ffmpeg. Each holds `sweep`, which src/audio/odd_tests.rs also computes.
+Writes the clips of tests/stored/codecs with ffmpeg. Most hold `sweep`, which src/audio/odd_tests.rs also computes.
 """
 
 import subprocess
@@ -61,8 +61,11 @@ def write(folder):
             (folder / name).write_bytes(subprocess.check_output([*command, "-"]))
         else:
             subprocess.run([*command, folder / name], check=True)
+    tones = "aevalsrc=sin(2*PI*1000*t)/4+sin(2*PI*13000*t)/4:s=48000:d=0.3"
+    subprocess.run([*f"ffmpeg -v error -y -f lavfi -i {tones} {CELT}".split(), folder / "two_tones.opus"], check=True)
     listing = f"file 'file:{folder.resolve()}/aac.m4a'\n" * 3
-    command = "ffmpeg -v error -y -f concat -safe 0 -protocol_whitelist file,pipe -i pipe: -c copy".split()
+    joining = "-f concat -safe 0 -protocol_whitelist file,pipe -i pipe: -c copy"
+    command = ["ffmpeg", "-v", "error", "-y", *joining.split()]
     subprocess.run([*command, folder / "joined.m4a"], input=listing.encode(), check=True)
 
 

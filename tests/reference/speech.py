@@ -99,7 +99,17 @@ def train_tokenizers():
     syllables = [consonant + vowel for consonant in "bklmnsжт" for vowel in "aeéoи"]
     words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(80)]
     lines = [" ".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(400)]
-    odd = ["  two   spaces ", "ﬁ ① e\u0301", "未知 🙂 ba", '"', "", "ba [noise] ko[noise][x]", "［noise］", "BA [NOISE]", "\u3000"]
+    odd = [
+        "  two   spaces ",
+        "ﬁ ① e\u0301",
+        "未知 🙂 ba",
+        '"',
+        "",
+        "ba [noise] ko[noise][x]",
+        "［noise］",
+        "BA [NOISE]",
+        "\u3000",
+    ]
     odd += ["\u200b", "\ufeff", "▁"]
     ids = {"texts": [*lines[:40], *odd], "spelt": {}}
     symbols = {"user_defined_symbols": ["[noise]", "[x]"]}
@@ -108,7 +118,11 @@ def train_tokenizers():
         ("bpe", "bpe", {}),
         ("symbols", "bpe", symbols),
         ("bytes", "bpe", symbols | {"byte_fallback": True, "vocab_size": 340}),
-        ("icefall", "unigram", {"user_defined_symbols": ["<blk>", "<sos/eos>"], "unk_id": 2, "bos_id": -1, "eos_id": -1}),
+        (
+            "icefall",
+            "unigram",
+            {"user_defined_symbols": ["<blk>", "<sos/eos>"], "unk_id": 2, "bos_id": -1, "eos_id": -1},
+        ),
         ("folded", "unigram", {"user_defined_symbols": ["[NOISE]"], "normalization_rule_name": "nmt_nfkc_cf"}),
         ("char", "char", symbols),
         ("word", "word", {"vocab_size": 60}),
