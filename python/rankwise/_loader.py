@@ -166,7 +166,10 @@ class Loader(IterableDataset[Batch]):
 
     def decode_text(self, output: str, ids: torch.Tensor | Sequence[int]) -> str:
         """The text that one row of a `tokens` output spells. Bos, eos and padding at its end are left out."""
-        return self._open().observer.decode_text(output, torch.as_tensor(ids, dtype=torch.int64).tolist())
+        row = torch.as_tensor(ids, dtype=torch.int64)
+        if row.dim() != 1:
+            raise InvalidArgumentError(f"decode_text takes one row of ids, not the shape {list(row.shape)}")
+        return self._open().observer.decode_text(output, row.tolist())
 
     def row_counts(self) -> dict[str, int]:
         """The rows that are kept, and those that are not by reason."""

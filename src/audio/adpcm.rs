@@ -25,6 +25,7 @@ pub(super) struct Adpcm {
 pub(super) struct Blocks {
     adpcm: Adpcm,
     offset: u64,
+    len: u64,
     samples: u64,
 }
 
@@ -43,11 +44,16 @@ impl Adpcm {
         let block = self.samples_in(self.block_bytes);
         let held = len / self.block_bytes * block + self.samples_in(len % self.block_bytes);
         let samples = stated.filter(|&stated| stated <= held && held - stated < block).unwrap_or(held);
-        Ok(Blocks { adpcm: self, offset, samples })
+        Ok(Blocks { adpcm: self, offset, len, samples })
     }
 }
 
 impl Blocks {
+    /// The place of the byte after the last block.
+    pub(super) fn end(&self) -> u64 {
+        self.offset + self.len
+    }
+
     pub(super) fn extent(&self) -> Extent {
         Extent { rate: self.adpcm.rate, samples: self.samples }
     }

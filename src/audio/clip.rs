@@ -12,6 +12,8 @@ pub(crate) struct Clip {
     pub(crate) offset: u64,
     /// `None` runs to the end of `path`.
     pub(crate) len: Option<u64>,
+    /// Its cell gives an offset and no length, so other clips may follow it, even if that offset is 0.
+    pub(crate) is_among_others: bool,
     /// The offset was read from an archive's own listing.
     pub(crate) is_listed: bool,
     /// `None` is all of the recording.
@@ -33,13 +35,24 @@ pub(crate) struct Window {
 
 impl Clip {
     pub(crate) fn whole(path: PathBuf) -> Self {
-        Self { path, offset: 0, len: None, is_listed: false, window: None, channels: Vec::new(), speed: 1.0, gain: 1.0 }
+        Self {
+            path,
+            offset: 0,
+            len: None,
+            is_among_others: false,
+            is_listed: false,
+            window: None,
+            channels: Vec::new(),
+            speed: 1.0,
+            gain: 1.0,
+        }
     }
 
     /// From `path`, `path:offset` or `path:offset:length`.
     pub(crate) fn from_cell(root: &Path, cell: &str) -> Result<Self> {
         let Locator { path, offset, len } = Locator::parse(cell)?;
-        Ok(Self { offset, len, ..Self::whole(crate::io::join(root, path)) })
+        let is_among_others = offset.is_some() && len.is_none();
+        Ok(Self { offset: offset.unwrap_or(0), len, is_among_others, ..Self::whole(crate::io::join(root, path)) })
     }
 
     /// The samples in a window that states its length. Reading gives fewer if the recording ends first.

@@ -49,7 +49,7 @@ pub(crate) fn owned(samples: Cow<[f32]>) -> Result<Vec<f32>> {
 
 pub(super) fn longer_than_planned<T>(seconds: f64) -> Parsed<T> {
     malformed(format!(
-        "it is longer than the {seconds:.2} s that it was planned for; its stated duration is wrong, or it has changed \
-         since the index was built"
+        "it is longer than the {seconds:.2} s that it was planned for; its stated duration is wrong, it is several \
+         files that were joined, or it has changed since the index was built"
     ))
 }

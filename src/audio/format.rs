@@ -18,6 +18,8 @@ use super::{flac_part, ogg_flac, opus, pcm};
 use crate::io::{Fault, Parsed, malformed};
 
 const NO_AUDIO: &str = "it holds features, which serve only `fbank` outputs, whole and with no augmentation but masks";
+/// AU's.
+const SHORTEST_HEADER: u64 = 24;
 
 pub(super) enum Format {
     Plain(pcm::Samples),
@@ -94,6 +96,22 @@ impl Format {
         self.refuse_misread(span)?;
         let extent = self.count(span, decoders, out)?;
         if out.goes_on { goes_on() } else { Ok(extent) }
+    }
+
+    /// Fails if a second file follows samples whose size the header states, where chunks of tags would be.
+    pub(super) fn refuse_joined(&self, span: Span) -> Parsed<()> {
+        let end = match self {
+            Self::Plain(samples) => samples.end(),
+            Self::Adpcm(blocks) => blocks.end(),
+            _ => return Ok(()),
+        };
+        if span.len.saturating_sub(end) < SHORTEST_HEADER {
+            return Ok(());
+        }
+        let (header, tail) = (span.read_up_to(0, 12)?, span.read_up_to(end, 8 << 10)?);
+        // After the first mark come a size, and in all but AU a second mark.
+        let is_header = |place: usize| place == 0 || tail.get(place + 8..place + 12) == header.get(8..);
+        if memchr::memmem::find_iter(&tail, &header[..4]).any(is_header) { goes_on() } else { Ok(()) }
     }
 
     fn refuse_misread(&self, span: Span) -> Parsed<()> {

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 #[derive(Debug, PartialEq)]
 pub(super) struct Locator<'a> {
     pub(super) path: &'a str,
-    pub(super) offset: u64,
+    pub(super) offset: Option<u64>,
     /// `None` runs to the end of the file.
     pub(super) len: Option<u64>,
 }
@@ -25,7 +25,7 @@ impl<'a> Locator<'a> {
         if path.is_empty() {
             return Err(Error::invalid(format!("the audio cell {cell:?} names no file")));
         }
-        Ok(Self { path, offset: offset.unwrap_or(0), len })
+        Ok(Self { path, offset, len })
     }
 }
 
@@ -36,11 +36,11 @@ mod tests {
     #[test]
     fn up_to_two_numbers_follow_the_path() {
         for (cell, path, offset, len) in [
-            ("a.wav", "a.wav", 0, None),
-            ("a.zip:5", "a.zip", 5, None),
-            (" a.zip : 5 : 7 ", "a.zip", 5, Some(7)),
-            ("12:30/a.zip:5:7", "12:30/a.zip", 5, Some(7)),
-            ("take:1:5:7", "take:1", 5, Some(7)),
+            ("a.wav", "a.wav", None, None),
+            ("a.zip:5", "a.zip", Some(5), None),
+            (" a.zip : 5 : 7 ", "a.zip", Some(5), Some(7)),
+            ("12:30/a.zip:5:7", "12:30/a.zip", Some(5), Some(7)),
+            ("take:1:5:7", "take:1", Some(5), Some(7)),
         ] {
             assert_eq!(Locator::parse(cell).unwrap(), Locator { path, offset, len });
         }

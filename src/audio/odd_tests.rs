@@ -157,6 +157,24 @@ fn containers_are_read_whole_if_ffmpeg_joined_them_and_refused_if_cat_did() {
 }
 
 #[test]
+fn plain_files_that_cat_joined_are_refused_unless_a_cell_names_one_by_its_offset() {
+    let tagged = [&wav_file(&[7i16; 400], 1, RATE)[..], b"LIST\x20\0\0\0", &[b'R'; 32]].concat();
+    for single in [tagged, stored("s16.aiff"), stored("s16.au"), stored("ima.wav")] {
+        let (expected, joined) = (File::of(&single).read().unwrap(), File::of(single.repeat(2)));
+        assert_eq!(joined.measure().0, expected.len());
+        assert_refused(joined.read(), "more audio follows");
+        let first = Clip::from_cell(Path::new(""), &format!("{}:0", joined.0.path().display())).unwrap();
+        assert_eq!(read(&first).unwrap(), expected);
+    }
+}
+
+#[test]
+fn audio_is_whole_after_its_video_has_ended_and_in_rf64_from_a_pipe() {
+    assert_eq!(File::of(stored("short_video.mp4")).whole("short_video.mp4", true).len(), 19_200);
+    assert_eq!(File::of(stored("piped_rf64.wav")).whole("piped_rf64.wav", true).len(), 800);
+}
+
+#[test]
 fn what_is_not_read_is_named_with_a_command() {
     let mut high_efficiency = stored("aac.m4a");
     // The flag for the high band, where ffmpeg says that there is none.
@@ -344,6 +362,26 @@ fn ogg_is_read_whole_however_its_ends_are_marked() {
         let is_near = |link: &[f32]| (200..19_000).all(|place| (link[place] - expected[place]).abs() < 1e-5);
         assert!(chained.chunks(expected.len()).all(is_near), "{name}");
     }
+}
+
+#[test]
+fn vorbis_may_start_before_its_first_position_and_may_not_fall_far_behind_it() {
+    let sound = stored("pages.ogg");
+    let expected = File::of(&sound).read().unwrap();
+    let audio_pages = memchr::memmem::find_iter(&sound, b"OggS").count() - 2;
+    let earlier = |pages: usize, by: i64| {
+        File::of((0..pages).fold(sound.clone(), |ogg, page| {
+            with_page(&ogg, page, |page| {
+                let granule = i64::from_le_bytes(page[6..14].try_into().unwrap());
+                page[6..14].copy_from_slice(&(granule - by).to_le_bytes());
+            })
+        }))
+    };
+    // What comes before position 0 does not count against the planned length.
+    let (cut, seconds) = (earlier(audio_pages, 3000), (expected.len() - 3000) as f64 / f64::from(RATE));
+    assert_eq!(AudioReader::default().read(&cut.clip(), RATE, Downmix::Mean, seconds).unwrap(), &expected[3000..]);
+    assert_eq!(earlier(audio_pages - 1, 256).read().unwrap(), expected[..expected.len() - 256]);
+    assert_refused(earlier(audio_pages - 1, 2048).read(), "more audio follows");
 }
 
 #[test]

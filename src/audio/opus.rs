@@ -37,6 +37,17 @@ fn read_first_audio(pages: &mut Pages) -> Parsed<(PageEnd, u64)> {
     }
 }
 
+/// The position of the first decoded sample, from the first page of audio and the samples that it holds.
+fn start_of(page: &PageEnd, held: u64) -> Parsed<i64> {
+    match page.granule.saturating_sub(held as i64) {
+        ..0 if !page.last => malformed(format!(
+            "its first page ends at sample {}, and holds {held}; it is damaged, or was cut with `ffmpeg -c copy`",
+            page.granule
+        )),
+        start => Ok(start),
+    }
+}
+
 pub(super) fn declared_extent(span: Span) -> Parsed<Option<Extent>> {
     let mut pages = Pages::new(span, 128).allowing_a_chain();
     let pre_skip = read_head(&mut pages)?.pre_skip as u64;
@@ -72,13 +83,13 @@ pub(super) fn decode(pages: &mut Pages, out: &mut Sink) -> Parsed<()> {
         }
         reached = reached.max(page.granule);
         if start.is_none() && page.granule > 0 {
-            start = Some(page.granule - decoded as i64);
+            start = Some(start_of(&page, decoded as u64)?);
         }
     };
     // A stream of one page that starts late has nothing to be cut by.
     let start = start.unwrap_or(end.saturating_sub(decoded as i64).max(0));
     match usize::try_from(end.saturating_sub(start)) {
-        Ok(declared) if start >= 0 && (pre_skip..=decoded).contains(&declared) => {
+        Ok(declared) if (pre_skip..=decoded).contains(&declared) => {
             out.keep(0..(declared - pre_skip).div_ceil(step));
             out.admit(decoder.rate, 0)
         }
@@ -91,10 +102,7 @@ pub(super) fn decode_part(span: Span, out: &mut Sink) -> Parsed<Option<u64>> {
     let mut pages = Pages::new(span, 4 << 10);
     let head = read_head(&mut pages)?;
     let (page, held) = read_first_audio(&mut pages)?;
-    let (start, pre_skip) = (page.granule.saturating_sub(held as i64), head.pre_skip as i64);
-    if start < 0 && !page.last {
-        return malformed(format!("it is damaged: its first page ends at sample {}, and holds {held}", page.granule));
-    }
+    let (start, pre_skip) = (start_of(&page, held)?, head.pre_skip as i64);
     let mut decoder = Decoder::new(head, out.opus_rate)?;
     let layout = Layout {
         rate: RATE,

@@ -59,6 +59,11 @@ impl Samples {
         Extent { rate: self.encoding.rate, samples: self.frames }
     }
 
+    /// The place of the byte after the last sample.
+    pub(super) fn end(&self) -> u64 {
+        self.offset + self.frames * (self.encoding.channels * self.encoding.sample_bytes) as u64
+    }
+
     /// Others state 24 bits and use the high three bytes. A quiet `part` of such a file looks like a loud one of ours,
     /// but for its low bytes of zero, so then the file decides, as far as its first low byte that is not zero.
     fn is_low24(&self, span: Span, part: &[u8]) -> Parsed<bool> {

@@ -82,6 +82,9 @@ impl AudioReader {
             if !clip.gain.is_finite() {
                 return malformed(format!("it cannot have a gain of {}", clip.gain));
             }
+            if !clip.is_among_others {
+                format.refuse_joined(span)?;
+            }
             tools.sink.start(&clip.channels, downmix, is_whole(clip).then_some(most_seconds));
             if !is_whole(clip) {
                 return tools.read_part(clip, format, span, rate, most_seconds).map(drop);

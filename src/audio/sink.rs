@@ -65,10 +65,11 @@ pub(super) struct Sink {
     pub(super) is_new: bool,
     /// The file has more audio than could be decoded.
     pub(super) goes_on: bool,
+    /// Decoding stops with an error past this length.
+    pub(super) most_seconds: Option<f64>,
     rate: u32,
     chosen: Vec<u16>,
     downmix: Downmix,
-    most_seconds: Option<f64>,
     interleaved: Vec<f32>,
     converted: Vec<f32>,
 }

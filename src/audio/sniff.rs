@@ -74,6 +74,8 @@ fn mpeg(span: Span, is_new: bool) -> Parsed<Sniffed> {
     match mp3::lead_in(span)? {
         Some(bytes) => Ok(Sniffed { format: Format::Packets(Codec::Mp3), span: span.skip(bytes)?, is_new: true }),
         None if layer == 2 => Ok(Sniffed { format: Format::Packets(Codec::Mp2), span, is_new: true }),
-        None => malformed("it does not start as WAV, FLAC, MP3, Ogg or any other audio format that is read does"),
+        None => {
+            malformed("it does not start as any known audio format; if it is audio, convert it to FLAC with ffmpeg")
+        }
     }
 }

@@ -26,7 +26,7 @@ impl Matrix {
         let header = npy::Header::parse(&span.read_up_to(0, 1024)?)?;
         let (&[frames @ (1..), bins @ (1..)], "<f2" | "<f4" | "<f8") = (&header.shape[..], &*header.descr) else {
             return malformed(format!(
-                "it is a .npy array of {:?} in {}, and features are [frames, bins] in floats",
+                "it is a .npy array of {:?} in {}, and features are [frames, bins] in little-endian floats",
                 header.shape, header.descr
             ));
         };

@@ -14,6 +14,7 @@ pub(super) fn unread<T>(kind: impl Display) -> Parsed<T> {
 /// For a file that holds more audio than its header accounts for.
 pub(super) fn goes_on<T>() -> Parsed<T> {
     malformed(format!(
-        "more audio follows the end that its header gives, as when files are joined; rewrite it with {CONVERSION}"
+        "more audio follows the end that its header gives, as when files are joined; join the originals with \
+         `ffmpeg -f concat`, or try {CONVERSION} and check the length of the result"
     ))
 }

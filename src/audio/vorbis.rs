@@ -97,8 +97,12 @@ impl Vorbis {
 
     pub(super) fn decode(&mut self, pages: &mut Pages, out: &mut Sink) -> Parsed<()> {
         let mut stream = Stream::default();
-        // The position of the first decoded sample, known once a page of audio has ended.
+        // The position of the first sample that is kept, known once a page of audio has ended.
         let mut start = None;
+        // After a cut with no re-encoding, most of that page may come before position 0.
+        let most_seconds = out.most_seconds.take();
+        // What the packets hold beyond what the pages count.
+        let mut uncounted = 0;
         let end = loop {
             let page = pages.next(|packet| match &mut stream.decoder {
                 Some(_) if packet.is_empty() => Ok(()),
@@ -108,15 +112,24 @@ impl Vorbis {
             if page.last {
                 break page.granule;
             }
-            if start.is_none() && page.granule > 0 {
-                start = Some(page.granule - out.samples.len() as i64);
+            let first = page.granule.saturating_sub(out.samples.len() as i64);
+            match start {
+                _ if page.granule <= 0 => {}
+                Some(start) => uncounted = i64::saturating_sub(start, first),
+                None => {
+                    out.keep(first.min(0).unsigned_abs() as usize..usize::MAX);
+                    (start, out.most_seconds) = (Some(first.max(0)), most_seconds);
+                }
             }
         };
         self.keep(stream)?;
+        out.most_seconds = most_seconds;
         let (start, found) = (start.unwrap_or(0), out.samples.len());
+        // ffmpeg's joins keep each part's padding, and do not count it. Sound files can be off by a packet too.
+        out.goes_on |= uncounted > i64::from(out.extent().rate) / 10;
         match usize::try_from(end.saturating_sub(start)) {
             Ok(declared) if declared <= found => {
-                out.keep(start.min(0).unsigned_abs() as usize..declared);
+                out.keep(0..declared);
                 out.admit(out.extent().rate, 0)
             }
             _ => malformed(format!("it is damaged: it ends at sample {end}, and holds {found} from {start} on")),

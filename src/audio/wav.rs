@@ -113,9 +113,10 @@ pub(super) fn read_header(span: Span) -> Parsed<(Content, bool)> {
         (Some(b"riff"), _, Some(b"wave")) => (Dialect::Wave64, 40, 8),
         (Some(b"RIFX"), Some(b"WAVE"), _) => (Dialect::BigEndian, 12, 2),
         (_, Some(b"WAVE"), _) => (Dialect::Riff, 12, 2),
+        (_, Some(b"AVI "), _) => return unread("AVI"),
         _ => return malformed("it is a RIFF file, but no whole WAVE file"),
     };
-    let (mut coding, mut long_size, mut stated_samples) = (None, None, None);
+    let (mut coding, mut long_sizes, mut stated_samples) = (None, None, None);
     for _ in 0..MOST_CHUNKS {
         let bytes = match offset + CHUNK_START <= start.len() as u64 {
             true => start.slice(offset as usize..),
@@ -127,13 +128,15 @@ pub(super) fn read_header(span: Span) -> Parsed<(Content, bool)> {
         offset += (bytes.len() - chunk.rest().len()) as u64;
         match &id {
             b"fmt " => coding = Some(dialect.read_coding(body)?),
-            b"ds64" => long_size = Some(body.read::<[u64; 2]>()?[1]),
+            b"ds64" => long_sizes = Some(body.read::<[u64; 2]>()?),
             b"fact" => stated_samples = dialect.number(&mut body, 4).ok(),
             b"data" => {
                 let Some(coding) = coding else { return malformed("its data comes before its format") };
                 let (rest, riff_size) = (span.len - offset, dialect.number(&mut Cursor::new(&start[4..]), 4)?);
-                let (size, is_mended) = match long_size {
-                    Some(long_size) if size == u64::from(u32::MAX) => (long_size, false),
+                let (size, is_mended) = match long_sizes {
+                    // Written to a pipe.
+                    Some([0, 0]) if size == u64::from(u32::MAX) && rest > 0 && !span.open_ended => (rest, true),
+                    Some([_, long_size]) if size == u64::from(u32::MAX) => (long_size, false),
                     _ if UNKNOWN_SIZES.contains(&size) => (rest, false),
                     _ if !is_misstated(span, offset, size.min(1 << 63), riff_size) => (size, false),
                     _ if span.open_ended => return malformed("its header has no true size, and its cell no length"),

@@ -144,6 +144,7 @@ impl Line {
             path,
             offset,
             len,
+            is_among_others: matches!(self.bytes, Some((1.., None))),
             is_listed: matches!(self.audio, Some(Holder::Shard | Holder::Unpacked)),
             window: self.window.map(|(start, seconds)| Window { start, seconds }),
             channels: self.channels.clone(),

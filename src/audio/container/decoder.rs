@@ -42,14 +42,16 @@ impl Decoder {
                 return unread("HE-AAC");
             }
             CODEC_ID_AAC => match AacDecoder::try_new(parameters, &options) {
-                Err(Unsupported(_)) => return unread("HE-AAC, like any AAC but LC in one or two channels,"),
+                Err(Unsupported(_)) => {
+                    return unread("AAC that is not LC in one or two channels, such as HE-AAC or 5.1,");
+                }
                 decoder => Box::new(decoder?),
             },
             CODEC_ID_ALAC => Box::new(AlacDecoder::try_new(parameters, &options)?),
             CODEC_ID_FLAC => Box::new(FlacDecoder::try_new(parameters, &options)?),
             CODEC_ID_MP2 | CODEC_ID_MP3 => Box::new(MpaDecoder::try_new(parameters, &options)?),
             CODEC_ID_VORBIS => Box::new(VorbisDecoder::try_new(parameters, &options)?),
-            _ => return unread("the codec of its audio track"),
+            _ => return unread("an audio track that is not AAC, ALAC, FLAC, MP2, MP3, Opus or Vorbis"),
         };
         let found = decoder.codec_params();
         let is_lossless = [CODEC_ID_ALAC, CODEC_ID_FLAC].contains(&found.codec);

@@ -8,7 +8,8 @@ mod source;
 use std::io::ErrorKind;
 
 use symphonia::core::codecs::CodecParameters;
-use symphonia::core::errors::Error::IoError;
+use symphonia::core::errors::Error::{IoError, SeekError};
+use symphonia::core::errors::SeekErrorKind;
 use symphonia::core::formats::{FormatReader, SeekMode, SeekTo};
 use symphonia::core::io::MediaSourceStream;
 use symphonia::core::packet::Packet;
@@ -130,10 +131,14 @@ impl<'a> Track<'a> {
         }
         let warm_from = out.wanted.start.saturating_sub(self.decoder.pre_roll());
         let target = warm_from.saturating_add(self.delay.unwrap_or(0));
-        let seeks = self.samples.is_some() && warm_from > 0 && self.decoder.counts_in(self.tick);
+        let mut seeks = self.samples.is_some() && warm_from > 0 && self.decoder.counts_in(self.tick);
         if seeks {
             let to = SeekTo::Timestamp { ts: Timestamp::new((target as f64 / self.tick) as i64), track_id: self.id };
-            self.reader.seek(SeekMode::Accurate, to)?;
+            match self.reader.seek(SeekMode::Accurate, to) {
+                // symphonia moves the other tracks first, and gives up if one of them has ended by then.
+                Err(SeekError(SeekErrorKind::OutOfRange)) => seeks = false,
+                outcome => outcome.map(drop)?,
+            }
         }
         let Some(first) = self.next_packet()? else { return malformed("it has no packet of audio") };
         let delay = self.delay.unwrap_or_else(|| self.delay_of(&first));
