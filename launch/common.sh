@@ -52,10 +52,15 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-need_rust_and_mpi() {
+# need_rust [PACKAGE...]
+need_rust() {
     has rust || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
     has rust || die "install Rust 1.89 or later first, from https://rustup.rs"
-    need_packages build-essential openmpi-bin libopenmpi-dev libclang-dev
+    need_packages build-essential "$@"
+}
+
+need_rust_and_mpi() {
+    need_rust openmpi-bin libopenmpi-dev libclang-dev
     # Open MPI otherwise refuses root, and more ranks than cores.
     ((EUID != 0)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
