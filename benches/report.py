@@ -26,13 +26,21 @@ def duration(seconds: float) -> str:
     return f"{rounded(1e3 * seconds)} ms" if seconds >= 1e-4 else f"{rounded(1e6 * seconds)} µs"
 
 
-def row(result: Result | Figure) -> str:
+def cells(result: Result | Figure) -> list[str]:
     if isinstance(result, Figure):
-        cells = [result.name, result.found, result.limit]
-    else:
-        times = [duration(result.theirs), duration(result.ours)]
-        cells = [result.work, result.peer, *times, f"{rounded(result.lead)}×", f"{result.target:.3g}×"]
-    return f"| {' | '.join(cells)}{'' if result.holds else ', **missed**'} |"
+        return [result.name, result.found]
+    return [result.work, result.peer, duration(result.theirs), duration(result.ours), f"{rounded(result.lead)}×"]
+
+
+def row(result: Result | Figure) -> str:
+    """For the terminal, with the target."""
+    target = result.limit if isinstance(result, Figure) else f"{result.target:.3g}×"
+    return f"| {' | '.join([*cells(result), target])}{'' if result.holds else ', **missed**'} |"
+
+
+def table(header: list[str], results: Sequence[Result | Figure]) -> list[str]:
+    names, *rows = (f"| {' | '.join(each)} |" for each in [header, *map(cells, results)])
+    return [names, "|---" * len(header) + "|", *rows, ""]
 
 
 def hardware(part: str) -> str:
@@ -45,7 +53,7 @@ def hardware(part: str) -> str:
 
 
 def chart(results: Sequence[Result]) -> str:
-    """A bar for each lead, on a logarithmic axis from 1×."""
+    """A bar for each lead, on a logarithmic axis from 1×. It is red where the peer is ahead."""
     label_end, one, decade, height = 470, 560, 120, 18
     bottom, parts = height * len(results) + 6, []
     for power in range(3):
@@ -54,7 +62,7 @@ def chart(results: Sequence[Result]) -> str:
         parts.append(f'<text x="{x}" y="{bottom + 14}" text-anchor="middle">{10**power}×</text>')
     for place, result in enumerate(results):
         y, end = height * place + 6, one + decade * math.log10(result.lead)
-        label, colour = html.escape(f"{result.work}: {result.peer}"), "#2a6f97" if result.holds else "#c8553d"
+        label, colour = html.escape(f"{result.work}: {result.peer}"), "#2a6f97" if result.lead >= 1 else "#c8553d"
         parts.append(f'<text x="{label_end}" y="{y + 10}" text-anchor="end">{label}</text>')
         parts.append(f'<path d="M{one} {y + 6}H{end:.0f}" stroke="{colour}" stroke-width="12"/>')
         parts.append(f'<text x="{max(end, one) + 4:.0f}" y="{y + 10}">{rounded(result.lead)}×</text>')
@@ -66,9 +74,8 @@ def chart(results: Sequence[Result]) -> str:
 def rewrite(docs: Path, part: str, found: Sequence[Result | Figure]) -> None:
     results, start = [result for result in found if isinstance(result, Result)], f"<!-- launch/bench writes {part} -->"
     (docs / f"performance-{part}.svg").write_text(chart(results))
-    lines = [start, "", hardware(part), "", f"![rankwise's lead over each peer](performance-{part}.svg)", ""]
-    lines += ["| Work | Peer | Its time | rankwise | Lead | Target |", "|---|---|---|---|---|---|", *map(row, results)]
-    lines += ["", "| Size and memory | Found | Limit |", "|---|---|---|"]
-    lines += [*(row(figure) for figure in found if isinstance(figure, Figure)), "", END]
+    lines = [start, "", hardware(part), "", f"![rankwise's speed-up in each comparison](performance-{part}.svg)", ""]
+    lines += table(["Work", "Compared with", "Its time", "rankwise's time", "Speed-up"], results)
+    lines += [*table(["Scale and memory", "Measured"], [each for each in found if isinstance(each, Figure)]), END]
     page = docs / "performance.md"
     page.write_text(re.sub(f"{start}.*?{END}", lambda _: "\n".join(lines), page.read_text(), flags=re.DOTALL))
