@@ -1,4 +1,4 @@
-"""The data side of multi-rank training: `Loader`, `BatchSampler`, and modules that replace those a trainer imports."""
+"""Data loading for multi-rank training. `Loader` makes batches of audio, and `BatchSampler` batches any dataset."""
 
 import importlib
 from typing import TYPE_CHECKING

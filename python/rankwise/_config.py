@@ -19,11 +19,12 @@ _MODEL = "seamlessM4T_large"
 @dataclass
 class Config:
     def serialize(self) -> dict[str, Any]:
+        """Returns the fields as a nested dict."""
         return dataclasses.asdict(self)
 
     @classmethod
     def deserialize(cls: type[_C], asdict: dict[str, Any]) -> _C:
-        """An absent key means what it means in a recipe."""
+        """Makes one from a nested dict. A missing key gets a recipe's default, which may differ from the class's."""
         empty = json.loads(_native.empty_recipe())
         names = {own.name for own in dataclasses.fields(cls)}
         absent = next(keys for keys in (empty, *empty.values()) if isinstance(keys, dict) and keys.keys() <= names)
@@ -44,6 +45,8 @@ class Config:
 
 @dataclass
 class TextTokenizationConfig(Config):
+    """A recipe's `text_tokenization` section, which says how text becomes tokens."""
+
     from_model: str | None = _MODEL
     spm_path: _Path | None = None
     langtoks: list[str] | None = None
@@ -52,6 +55,8 @@ class TextTokenizationConfig(Config):
 
 @dataclass
 class UnitTokenizationConfig(Config):
+    """A recipe's `unit_tokenization` section, which describes the vocabulary of speech units."""
+
     from_model: str | None = _MODEL
     num_units: int | None = None
     langtoks: list[str] | None = None
@@ -59,6 +64,8 @@ class UnitTokenizationConfig(Config):
 
 @dataclass
 class AudioProcessingConfig(Config):
+    """A recipe's `audio` section, which says where the clips are and how they become filterbanks."""
+
     audio_root_dir: _Path = "/"
     fbanks_standardize_audio: bool = True
     fbanks_num_mel_bins: int = 80
@@ -69,6 +76,8 @@ class AudioProcessingConfig(Config):
 
 @dataclass
 class DataLoadingConfig(Config):
+    """The settings of a `UnityDataLoader`. Its fields are the keys that docs/recipes.md describes."""
+
     manifest_list_path: _Path | None = None
     manifest_list: str | Sequence[_Path] | None = None
     manifest_path_prefix: _Path | None = None
@@ -110,7 +119,10 @@ class DataLoadingConfig(Config):
 
     @classmethod
     def from_recipe(cls, path: _Path, section: str = "train_data", **keys: Any) -> "DataLoadingConfig":
-        """A section of a YAML recipe, with `keys` changed. Paths among those are relative to the working folder."""
+        """Reads a section of a YAML file.
+
+        `keys` override the section's settings. Relative paths among them start at the working directory.
+        """
         return cls()._updated(json.loads(_native.read_recipe(path, section)))._updated(keys)
 
 

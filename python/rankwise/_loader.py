@@ -45,12 +45,19 @@ def _to_json(keys: Mapping[str, Any]) -> str:
 
 
 class Loader(IterableDataset[Batch]):
-    """This rank's slice of each step, as dicts. Every rank gets the same number of them.
+    """Reads an audio corpus, and yields this rank's batches as dicts. Every rank gets the same number of batches.
 
-    `data` and the `settings` are a recipe's keys. Unless `rank` and `world_size` are given, the place is that in
-    `group` (a process group, or a mesh's dimension) or else in the job, at first use; all those ranks then open the
-    corpus together. `transform` turns each batch into another on a thread, ahead of the step, and its result's tensors
-    are moved to `device`.
+    - `data` is a corpus (a folder, a manifest, a pattern of shards or a URL), or a list of them.
+    - `settings` are the keys that docs/loader.md lists, such as `outputs`. One of `batch_size` and `batch_seconds` is
+      required.
+    - `group` is the process group, or the dimension of a mesh, whose ranks divide each step among them. The default is
+      all ranks. They must all use the loader, because they open the corpus together when it is first used.
+    - `rank` and `world_size` state this loader's rank and the rank count instead. It then runs no collective.
+    - `transform` is a function from batch to batch, which runs ahead of the training step on a background thread.
+    - `device` is where the batch's tensors are moved, after the transform.
+
+    A batch has each output `NAME`, `NAME_lengths` for each padded one, the list `id`, and the boolean tensor
+    `is_filler`. Without `outputs`, it has `audio`, and also `text` if the corpus has text.
     """
 
     # Lightning calls `sampler.set_epoch`, as loops written for a `DistributedSampler` do, and reads the other.
@@ -90,7 +97,10 @@ class Loader(IterableDataset[Batch]):
 
     @classmethod
     def from_recipe(cls, path: str | os.PathLike[str], section: str = "train_data", **keys: Any) -> "Loader":
-        """A section of a YAML recipe, with `keys` replaced. Paths among those are relative to the working folder."""
+        """Makes a loader from a section of a YAML file.
+
+        `keys` override the section's settings. Relative paths among them start at the working directory.
+        """
         return cls(**json.loads(_native.read_settings(path, section)) | keys)
 
     def _open(self) -> Opened:
@@ -120,7 +130,7 @@ class Loader(IterableDataset[Batch]):
         return self._loan if worker is not None and worker.dataset is self else None
 
     def __iter__(self) -> Iterator[Batch]:
-        """The epoch from its top; or, straight after `load_state_dict`, the rest of it."""
+        """Yields the current epoch from its start, or from the saved position right after `load_state_dict`."""
         if (loan := self._borrowed()) is None:
             refuse_workers()
             return Epoch(self, self._open_for_loop())
@@ -132,27 +142,34 @@ class Loader(IterableDataset[Batch]):
         return Noted(Epoch(self, self._opened), loan)
 
     def __len__(self) -> int:
-        """The batches of this epoch, from its top."""
+        """The number of batches in the whole of the current epoch."""
         return self._open().given.length
 
     @property
     def epoch(self) -> int:
-        """It counts from 0, and moves on with an epoch's last batch."""
+        """The current epoch, counted from 0. It advances when an epoch's last batch is delivered."""
         return self._opened.given.epoch if self._opened else self._copied_at[0]
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the top of `epoch`; but keeps the step of an epoch that has just been loaded."""
+        """Goes to the start of `epoch`. If a state of that epoch was just loaded, its position is kept."""
         if not 0 <= operator.index(epoch) < 2**64:
             raise InvalidArgumentError(f"there is no epoch {epoch}; they count from 0")
         opened = self._open()
         opened.move(lambda: opened.core.set_epoch(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """What the trainer has been given, as plain JSON. It is the same on every rank, and holds on any rank count."""
+        """Returns the position after the last delivered batch, as plain JSON data.
+
+        It is the same on every rank, and can be loaded on any number of ranks.
+        """
         return {} if self._borrowed() and _is_idle_worker() else self._open().state()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """If the data or the settings have changed it raises; or, unless `strict`, starts the state's next epoch."""
+        """Makes the next loop continue from `state`. Call it on every rank.
+
+        If the data or the settings have changed, it raises `MismatchError`. With `strict=False`, it goes to the start
+        of the state's next epoch instead.
+        """
         if loan := self._borrowed():
             if not _is_idle_worker():
                 loan.opened().restore(_to_json(state), bool(strict))
@@ -165,22 +182,26 @@ class Loader(IterableDataset[Batch]):
         _callers.refuse_longer_epochs(batch_ranks, opened.state()["batch_ranks"])
 
     def decode_text(self, output: str, ids: torch.Tensor | Sequence[int]) -> str:
-        """The text that one row of a `tokens` output spells. Bos, eos and padding at its end are left out."""
+        """Turns one row of the `tokens` output named `output` back into text, without bos, eos or trailing padding."""
         row = torch.as_tensor(ids, dtype=torch.int64)
         if row.dim() != 1:
             raise InvalidArgumentError(f"decode_text takes one row of ids, not the shape {list(row.shape)}")
         return self._open().observer.decode_text(output, row.tolist())
 
     def row_counts(self) -> dict[str, int]:
-        """The rows that are kept, and those that are not by reason."""
+        """Returns the number of usable rows as `kept`, and the number that were left out for each reason."""
         return dict(json.loads(self._open().observer.row_counts()))
 
     def skipped_rows(self) -> list[dict[str, Any]]:
-        """The `manifest`, `line` and `reason` of each row that is not kept."""
+        """Returns a dict with the `manifest`, `line` and `reason` of each row that was left out."""
         return list(json.loads(self._open().observer.skipped_rows()))
 
     def timings(self) -> dict[str, float]:
-        """Seconds to `read`, `decode`, make `features`, `collate`, and `waited`; `requests`, `bytes`, `retries`."""
+        """Returns where the time has gone so far.
+
+        `waited` is the seconds that your loop waited for batches. `read`, `decode`, `features` and `collate` are
+        seconds summed over the loader's threads. `requests`, `bytes` and `retries` count its reads.
+        """
         opened = self._open()
         return dict(json.loads(opened.observer.timings()), waited=opened.waited)
 

@@ -24,7 +24,11 @@ MOST_NAMED = 16
 
 
 def init(backend: str = "nccl") -> None:
-    """Starts torch.distributed under any launcher, and picks this rank's GPU. With no GPU, gloo stands in for NCCL."""
+    """Starts torch.distributed under torchrun, mpirun or srun, and selects this rank's GPU.
+
+    Without a GPU, it uses gloo in place of NCCL. It does nothing if the process runs alone, or if torch.distributed has
+    already started.
+    """
     _group.end_mpi_job_on_exceptions()
     launch, meeting = _native.launch(), None if dist.is_initialized() else _native.meeting()
     if launch is None or meeting is None:

@@ -64,12 +64,19 @@ class _EpochSetter(_callers.EpochSetter):
 
 
 class BatchSampler:
-    """Yields this rank's lists of indices. An epoch holds each index once, and every rank gets as many lists.
+    """A `batch_sampler` for torch's `DataLoader` that can resume on any number of ranks.
 
-    Every rank gives the `lengths` of the whole dataset, and either `batch_size` (rows for each rank) or `batch_tokens`
-    (rows times the longest's length, for each rank). Those sizes are stated for `batch_ranks`, which defaults to a
-    loaded state's, or else to the rank count. The place is `rank` of `world_size`, or else this process's in `group`
-    (a process group, or a mesh's dimension) or in the job when it is used.
+    It yields this rank's lists of indices. An epoch contains each index once, and every rank gets the same number of
+    lists.
+
+    - `lengths` has an integer for each row of the whole dataset, and must be the same on every rank.
+    - `batch_size` is the rows in each rank's batch. Give either this or `batch_tokens`, which limits each rank's padded
+      batch: its rows times its longest length.
+    - `shuffle` and `seed` control the order, which is new in each epoch.
+    - `batch_ranks` is the rank count that the size was chosen for. It defaults to a loaded state's, or else to the
+      current rank count.
+    - `group` is the process group, or the dimension of a mesh, whose ranks divide each step among them. The default is
+      all ranks. You can state `rank` and `world_size` instead.
     """
 
     # Lightning calls `batch_sampler.sampler.set_epoch`.
@@ -109,6 +116,7 @@ class BatchSampler:
         self._looped_epoch: int | None = None
 
     def __iter__(self) -> Iterator[Indices]:
+        """Yields a list of indices for each batch. Each list also has the attribute `is_filler`."""
         iterator = _callers.torch_iterator()
         if iterator is None or iterator._num_workers == 0:
             return self._batches(is_ahead=False)
@@ -119,16 +127,16 @@ class BatchSampler:
         return ahead
 
     def __len__(self) -> int:
-        """The batches in a whole epoch, which are as many in every epoch."""
+        """The number of batches in a whole epoch, which is the same for every epoch."""
         return self._native.steps(*self._place())
 
     @property
     def epoch(self) -> int:
-        """The epoch, from 0. It moves on when its last batch is delivered."""
+        """The current epoch, counted from 0. It advances when an epoch's last batch is delivered."""
         return self._native.epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of `epoch`; but straight after `load_state_dict`, the loaded epoch keeps its step."""
+        """Goes to the start of `epoch`. If a state of that epoch was just loaded, its position is kept."""
         epoch = _whole("epoch", epoch)
         self._jumps += epoch != self.epoch
         self._native.set_epoch(epoch)
@@ -142,7 +150,10 @@ class BatchSampler:
             yield batch, self._was_filler
 
     def state_dict(self) -> dict[str, Any]:
-        """What the trainer has been given, as plain data. It is the same on every rank, and holds on any rank count."""
+        """Returns the position after the last batch that your loop received, as plain JSON data.
+
+        It is the same on every rank, and can be loaded on any number of ranks.
+        """
         # `StatefulDataLoader` asks for a state with each batch that it takes, and keeps track by itself.
         if self._is_ahead and not hasattr(_callers.torch_iterator(), "state_dict"):
             raise RankwiseError(
@@ -155,7 +166,7 @@ class BatchSampler:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next iteration goes on from `state`. The lengths and the settings must be the same."""
+        """Makes the next loop continue from `state`. It raises an error if the lengths or the settings have changed."""
         try:
             text = json.dumps(state, default=lambda value: dict(value) if isinstance(value, Mapping) else value.item())
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""AudioCraft's caches, on its own files."""
+"""Caches of batches and of embeddings, with AudioCraft's interface and file formats."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def get_full_embed(full_embed: torch.Tensor, x: Any, idx: int, device: str | torch.device) -> torch.Tensor:
-    """An `extract_embed_fn` that takes the whole embedding."""
+    """An `extract_embed_fn` that returns the whole embedding, on `device`."""
     return full_embed.to(device)
 
 
@@ -31,10 +31,11 @@ def _key(path: object) -> bytes:
 
 
 class EmbeddingCache:
-    """Embeddings of whole files, computed once and kept on disk.
+    """Computes an embedding of each audio file once, and keeps it on disk under `cache_path`.
 
-    `compute_embed_fn(path, x, idx)` makes one, and `extract_embed_fn(full_embed, x, idx)` takes an item's chunk.
-    Up to `memory_bytes` of them stay in memory. Those with a `version` are kept apart from all others.
+    `compute_embed_fn(path, x, idx)` computes the embedding for item `idx` of the batch `x`, and
+    `extract_embed_fn(full_embed, x, idx)` cuts out the part that the item needs. Up to `memory_bytes` of embeddings
+    also stay in memory. Each `version` has its own entries, so change it when you change the model.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class EmbeddingCache:
         self._core.populate([_key(path) for path in paths])
 
     def get_embed_from_cache(self, paths: Sequence[Path | str], x: Any) -> torch.Tensor:
-        """Stacks each item's chunk. An embedding that is neither in memory nor on disk is computed and saved."""
+        """Returns the items' embeddings, stacked. One that is not in the cache is computed and saved."""
         keys, chunks = [_key(path) for path in paths], []
         computed: dict[bytes, torch.Tensor] = {}
         for idx, (path, key, whole) in enumerate(zip(paths, keys, self._core.get(keys), strict=True)):
@@ -123,7 +124,7 @@ class CachedBatchWriter:
         return self._core
 
     def start_epoch(self, epoch: int) -> None:
-        """Finishes the epoch in progress. The new one's old files stay until its first `save`."""
+        """Finishes the current epoch and starts `epoch`. Its old files, if any, are kept until its first `save`."""
         self._writer().start_epoch(epoch)
         self._end_epoch()
         self._epoch = epoch
@@ -146,13 +147,13 @@ class CachedBatchWriter:
         self._count(self._steps + 1)
 
     def finish(self) -> None:
-        """Puts the epoch on disk and marks it finished, so that a lost file is noticed."""
+        """Flushes the epoch to disk and marks it as finished, so that a reader notices if a file is lost."""
         self._writer().finish()
         self._end_epoch()
 
 
 class CachedBatch(list[Any]):
-    """What was given to `save`, for this rank's items: stacked tensors, and tuples of anything else."""
+    """A list with this rank's items of each argument of `save`. Tensors are stacked, and other values are tuples."""
 
     step: int = 0
     #: A short last file had no item for this rank, which got a copy of the first.
@@ -160,10 +161,11 @@ class CachedBatch(list[Any]):
 
 
 class CachedBatchLoader:
-    """Replays a cache on any rank count.
+    """Reads the batches that a `CachedBatchWriter` wrote, on any number of ranks.
 
-    Each rank gets `batch_size` items of each file, or with None an even share of it. Given `rank` and `world_size`, it
-    needs no group. Given `group`, a process group or one dimension of a mesh, its ranks share each file.
+    Each rank gets `batch_size` items of each step, or an even share if that is None. The ranks are those of `group`, a
+    process group or one dimension of a mesh, and by default all ranks. If you state `rank` and `world_size` instead, it
+    runs no collective.
     """
 
     def __init__(
@@ -198,13 +200,13 @@ class CachedBatchLoader:
         return _native.BatchLoader(self.cache_folder, group, epoch, self.batch_size, threads, self.min_length)
 
     def start_epoch(self, epoch: int, *, step: int = 0) -> None:
-        """Picks the epoch, and the step to resume at. In a group all ranks call it, and agree on the epoch's length."""
+        """Selects the epoch, and the step to start at. All ranks must call it, since they agree on its length."""
         self._current_epoch, self._first_step, self._agreed = epoch, step, None
         if self._place is None and (group := _group.current(self._group)).size > 1:
             self._agreed = self._open(epoch, group)
 
     def __len__(self) -> int:
-        """The epoch's steps; before `start_epoch`, those of the first epoch that there is."""
+        """The number of steps in the epoch. Before `start_epoch`, it counts the first epoch in the cache."""
         epoch = _native.first_epoch(self.cache_folder) if self._current_epoch is None else self._current_epoch
         if epoch is None:
             os.listdir(self.cache_folder)  # raises if there is no such folder
@@ -212,13 +214,14 @@ class CachedBatchLoader:
         return (self._agreed or self._open(epoch)).steps()
 
     def __iter__(self) -> Iterator[CachedBatch]:
+        """Yields a `CachedBatch` for each step of the epoch that `start_epoch` selected."""
         if self._current_epoch is None:
             raise InvalidArgumentError("call start_epoch first")
         source = self._agreed or self._open(self._current_epoch)
         return self._batches(source, self._first_step, f"{self.cache_folder}, epoch {self._current_epoch},")
 
     def timings(self) -> dict[str, float]:
-        """The seconds in each stage and `waited`; and its `requests`, `bytes` and `retries`."""
+        """Returns where the time has gone so far, with the keys of `Loader.timings`."""
         return dict(self._timings)
 
     def _batches(self, source: _native.BatchLoader, first_step: int, name: str) -> Iterator[CachedBatch]:

@@ -1,6 +1,10 @@
-"""flashy's `distrib`, whose collectives fail on all ranks together and never hang.
+"""Collectives and gradient averaging for PyTorch, with the interface of flashy's `distrib`.
 
-`group` is one of torch's process groups, or one dimension of a mesh. `src` and `dst` are then ranks within it.
+Every rank must make the same calls in the same order. If one rank fails or never arrives, the others get an error that
+names it.
+
+`group` limits a call to a torch process group, or to one dimension of a mesh. `src` and `dst` are then ranks within
+that group.
 """
 
 import functools
@@ -49,30 +53,32 @@ _logger = logging.getLogger("rankwise")
 
 
 def rank() -> int:
-    """This process's rank: torch.distributed's, or else the launcher's."""
+    """Returns this process's rank, from torch.distributed if it has started, and otherwise from the launcher."""
     return _group.place()[0]
 
 
 def world_size() -> int:
-    """The number of ranks."""
+    """Returns the number of ranks."""
     return _group.place()[1]
 
 
 def is_rank_zero() -> bool:
+    """Returns whether this process is rank 0."""
     return rank() == 0
 
 
 def is_distributed() -> bool:
+    """Returns whether there is more than one rank."""
     return world_size() > 1
 
 
 def rank_zero_only(fn: Callable[..., _T]) -> Callable[..., _T | None]:
-    """The decorated function does nothing on the other ranks."""
+    """Decorates a function so that it runs only on rank 0, and returns None on the other ranks."""
     return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs) if is_rank_zero() else None)
 
 
 def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, *, group: Any = None) -> None:
-    """torch.distributed's, once all ranks are known to make the same call."""
+    """Checks that all ranks pass the same operation, dtype and shape, and then reduces `tensor` in place."""
     ranks = Ranks(group)
     if ranks.core.size > 1:
         ranks.core.expect_same("all_reduce", f"{op} of {tensor.dtype}{list(tensor.shape)}")
@@ -80,7 +86,10 @@ def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, *, group: Any 
 
 
 def wrap(model: torch.nn.Module, *, group: Any = None) -> torch.nn.Module:
-    """`DistributedDataParallel`, where there are several ranks. It averages by itself; `scale_loss` weights that."""
+    """Wraps `model` in `DistributedDataParallel` if there are several ranks, and otherwise returns it unchanged.
+
+    The wrapper averages gradients itself. Use `scale_loss` to weight that average.
+    """
     if _group.place(group)[1] == 1:
         return model
     devices = [torch.cuda.current_device()] if any(parameter.is_cuda for parameter in model.parameters()) else None
@@ -97,7 +106,7 @@ def _pickler(obj: object) -> Callable[[], bytes]:
 
 
 def broadcast_object(obj: _T = None, src: int = 0, device: object = None, *, group: Any = None) -> _T:  # type: ignore[assignment]
-    """Gives every rank `src`'s object. It travels between hosts, so `device` is not used."""
+    """Returns rank `src`'s object on every rank. The object must be picklable. `device` is ignored."""
     core = _group.current(group)
     if core.size == 1 and src == 0:
         return obj
@@ -147,18 +156,18 @@ def _synchronise(
 
 
 def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, *, group: Any = None) -> None:
-    """Gives every rank `src`'s values."""
+    """Overwrites `tensors` on every rank with rank `src`'s values."""
     _synchronise(group, f"broadcast_tensors from rank {src}", lambda: _entries(tensors, COPY), root=src)
 
 
 def broadcast_model(model: torch.nn.Module, src: int = 0, *, group: Any = None) -> None:
-    """Gives every rank `src`'s parameters and buffers, the integer ones too."""
+    """Overwrites every rank's parameters and buffers, including integer ones, with rank `src`'s."""
     named: Iterable[Any] = itertools.chain(model.named_parameters(), model.named_buffers())
     broadcast_tensors(named, src, group=group)
 
 
 def average_metrics(metrics: Mapping[str, Any], count: float = 1.0, *, group: Any = None) -> dict[str, float]:
-    """Each metric's mean over the ranks that have it, weighted by `count`. Metrics are matched by name."""
+    """Returns each metric's mean over the ranks that have it, weighted by `count`. Metrics are matched by name."""
     core = _group.current(group)
     if core.size == 1:
         return metrics  # type: ignore[return-value]
@@ -168,9 +177,10 @@ def average_metrics(metrics: Mapping[str, Any], count: float = 1.0, *, group: An
 
 
 def scale_loss(loss: torch.Tensor, weight: float | torch.Tensor, *, group: Any = None) -> torch.Tensor:
-    """For DDP and FSDP: the loss to call `backward` on, so that any rank count computes what one rank would.
+    """Scales `loss` so that the plain mean that DDP or FSDP takes becomes a weighted mean.
 
-    `weight` is the rows or tokens that this rank's `loss` is a mean of. Every rank calls it, even with weight 0.
+    `weight` is the number of rows or tokens that this rank's `loss` is a mean over. Call `backward` on the result.
+    Every rank must call this, even one whose weight is 0.
     """
     return loss * _group.current(group).loss_scale(weight)
 
@@ -178,10 +188,10 @@ def scale_loss(loss: torch.Tensor, weight: float | torch.Tensor, *, group: Any =
 def sync_gradients(
     params: Iterable[torch.Tensor | tuple[str, torch.Tensor]], weight: float | None = None, *, group: Any = None
 ) -> None:
-    """Replaces each gradient with its mean over the ranks. With named parameters, errors name them.
+    """Replaces each gradient with its mean over the ranks. Pass named parameters to get their names in errors.
 
-    `weight` is the rows or tokens that this rank's loss is a mean of; with it, any rank count computes what one rank
-    would. A gradient that is None counts as zeros, and stays None if it is on all ranks.
+    `weight` is the number of rows or tokens that this rank's loss is a mean over. With it, the result is the same on
+    any number of ranks. A gradient that is None counts as zeros, and stays None if no rank has it.
     """
     _synchronise(group, _gradients.AVERAGING, lambda: _gradient_entries(params), weight)
 
@@ -218,7 +228,11 @@ def sync_model(
     weight: float | None = None,
     group: Any = None,
 ) -> None:
-    """Averages the gradients and the buffers; integer ones, or all without `average_buffers`, are rank 0's."""
+    """Averages the model's gradients over the ranks, with `weight` as in `sync_gradients`.
+
+    With `sync_buffers`, it also averages the floating-point buffers, and copies the integer ones from rank 0. With
+    `average_buffers=False`, it copies all buffers from rank 0.
+    """
     _synchronise(group, _gradients.AVERAGING, lambda: _model_entries(model, sync_buffers, average_buffers), weight)
     _check_weight_counts(model, weight)
 
@@ -232,7 +246,7 @@ def _overlapped(group: Any, listing: _gradients.Listing, weight: float | None) -
 def eager_sync_gradients(
     params: Iterable[torch.Tensor], *, weight: float | None = None, group: Any = None
 ) -> Iterator[None]:
-    """`sync_gradients` at the end of the block, with the sums started while its backward pass runs."""
+    """A context manager that does what `sync_gradients` does, but overlaps it with the backward pass in its block."""
     # It is read at both ends of the block, which only a container is sure to allow.
     listed = params if isinstance(params, Collection | torch.nn.ParameterList) else list(params)
     with _overlapped(group, lambda: _gradient_entries(listed), weight):
@@ -248,7 +262,7 @@ def eager_sync_model(
     weight: float | None = None,
     group: Any = None,
 ) -> Iterator[None]:
-    """`sync_model` at the end of the block, with the sums started while its backward pass runs."""
+    """A context manager that does what `sync_model` does, but overlaps it with the backward pass in its block."""
     with _overlapped(group, lambda: _model_entries(model, sync_buffers, average_buffers), weight):
         yield
     _check_weight_counts(model, weight)
@@ -262,7 +276,10 @@ def loader(
     group: Any = None,
     **kwargs: Any,
 ) -> Any:
-    """This rank's share of `dataset`. Shuffled shares are padded to one length; the others hold each row once."""
+    """Returns a `DataLoader`, or a `klass`, over this rank's share of a map-style dataset.
+
+    With `shuffle`, rows are repeated to give all ranks equal shares. Without it, each row appears exactly once.
+    """
     own_rank, size = _group.place(group)
     if size == 1:
         return klass(dataset, *args, shuffle=shuffle, **kwargs)

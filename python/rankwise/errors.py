@@ -1,4 +1,4 @@
-"""rankwise's exceptions. Each is also the built-in type that the code it replaces raised."""
+"""rankwise's exceptions. Most also derive from a built-in type, so that existing `except` clauses catch them."""
 
 import pickle
 import zipfile
@@ -24,15 +24,15 @@ __all__ = [
 
 
 class RankwiseError(RuntimeError):
-    """The base of them all."""
+    """The base class of all rankwise's exceptions."""
 
 
 class InvalidArgumentError(RankwiseError, ValueError, AssertionError):
-    """An argument or a setting makes no sense."""
+    """An argument or a setting is not valid."""
 
 
 class MismatchError(InvalidArgumentError):
-    """Two things that have to agree do not."""
+    """Two things that must agree do not, such as a saved state and the loader's settings."""
 
 
 class FileAccessError(RankwiseError, OSError):
@@ -42,28 +42,28 @@ class FileAccessError(RankwiseError, OSError):
 
 
 class MissingFileError(FileAccessError, FileNotFoundError):
-    """A file is not there."""
+    """A file does not exist."""
 
 
 class ForbiddenFileError(FileAccessError, PermissionError):
-    """A file may not be read or written."""
+    """Permission to read or write a file was denied."""
 
 
 class BadFileError(RankwiseError, ValueError, OSError, zipfile.BadZipFile):
-    """A file is damaged, or is not what it has to be."""
+    """A file is damaged, or is not in the expected format."""
 
     path: Path
 
 
 class BadRowError(RankwiseError, ValueError):
-    """A line of a manifest or a recipe cannot be used, or too many cannot."""
+    """A line of a manifest or a recipe cannot be used, or a corpus has too many bad rows."""
 
     path: Path | None = None
     line: int | None = None
 
 
 class RefusedClassError(RankwiseError, pickle.UnpicklingError):
-    """A file holds an object whose class may not be rebuilt."""
+    """A file holds an object whose class is not allowed; see `serialization.allow`."""
 
 
 class RankError(RankwiseError):
@@ -77,7 +77,7 @@ class OutOfStepError(RankwiseError):
 
 
 class StalledError(RankwiseError, TimeoutError):
-    """A shared operation waited until its deadline for `ranks`."""
+    """A shared operation reached its deadline while it was waiting for `ranks`."""
 
     ranks: list[int]
 
@@ -87,7 +87,7 @@ class NoGroupError(RankwiseError):
 
 
 class SamplingError(RankwiseError, ValueError):
-    """A row cannot be sampled from."""
+    """No token can be drawn from the probabilities or logits in `row`."""
 
     row: int
 

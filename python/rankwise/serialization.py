@@ -1,4 +1,4 @@
-"""`torch.save` files. Reading one never imports or calls what the file names."""
+"""Reads and writes files in the format of `torch.save`. Reading never imports a module that the file names."""
 
 import os
 import shutil
@@ -28,10 +28,10 @@ def load(
     weights_only: bool | None = None,
     allow: Iterable[type] = (),
 ) -> Any:
-    """Reads either of torch's layouts onto the CPU. `weights_only` changes nothing.
+    """Reads a file that `torch.save` wrote, in its zip or its legacy format, onto the CPU.
 
-    Besides plain values it rebuilds dataclasses and named tuples that are imported already, AudioCraft's item classes,
-    and the classes that are allowed. Any other is a `RefusedClassError`.
+    Besides tensors and plain values, it rebuilds dataclasses and named tuples that are already imported, AudioCraft's
+    item classes, and the classes in `allow`. Any other class raises `RefusedClassError`. `weights_only` is ignored.
     """
     if map_location is not None and str(map_location) != "cpu":
         raise InvalidArgumentError(f"map_location: expected 'cpu', found {map_location!r}")
@@ -44,7 +44,7 @@ def load(
 
 
 def save(obj: Any, f: _File) -> None:
-    """Writes `obj` for `torch.load`. A path's file appears whole or not at all, and is on disk when this returns."""
+    """Writes `obj` so that `torch.load` can read it. A path is replaced atomically, and flushed to disk."""
     if isinstance(f, str | os.PathLike):
         return _native.save(obj, f)
     with tempfile.TemporaryDirectory() as folder:

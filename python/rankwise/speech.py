@@ -1,4 +1,4 @@
-"""SeamlessM4T's `UnityDataLoader`, on its recipes and manifests."""
+"""A replacement for SeamlessM4T's `UnityDataLoader`, which reads the same recipes and manifests."""
 
 import json
 import logging
@@ -37,6 +37,16 @@ logger = logging.getLogger(__name__)
 
 
 class SeqsBatch(NamedTuple):
+    """The padded inputs and targets for one half of the model. All but `src_tokens` are `int64`.
+
+    - `src_tokens` holds the filterbanks, `[rows, frames, bins]`, and `src_lengths` each row's frames. Both are None in
+      the half for units.
+    - `target_tokens` is each row's sequence of ids without its first, `[rows, length]`.
+    - `prev_output_tokens` is the sequence without its last id, which is the decoder's input.
+    - `target_lengths` counts each row's ids in either of those, without padding.
+    - `prefix_tokens` holds the first two ids of each sequence, `[rows, 2]`.
+    """
+
     src_tokens: Tensor | None
     src_lengths: Tensor | None
     target_tokens: Tensor
@@ -45,11 +55,11 @@ class SeqsBatch(NamedTuple):
     prefix_tokens: Tensor | None
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SeqsBatch":
-        """A copy with its tensors on `device`."""
+        """Returns a copy with its tensors on `device`."""
         return self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "SeqsBatch":
-        """A copy with its tensors in pinned memory."""
+        """Returns a copy with its tensors in pinned memory."""
         return self._with(Tensor.pin_memory)
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "SeqsBatch":
@@ -62,7 +72,11 @@ class _Halves(NamedTuple):
 
 
 class MultimodalSeqsBatch(_Halves):
-    """It unpacks into its two halves. The second is None where the recipe has no units."""
+    """A batch, as a named tuple of two `SeqsBatch` halves: `speech_to_text` and `text_to_units`.
+
+    The second is None if the recipe has no units. `step` is the step within the epoch, and `micro_batch` the batch's
+    place within that step. Both count from 0.
+    """
 
     #: Each row's `id` cell, or else its `manifest:line`.
     row_ids: list[str]
@@ -81,11 +95,11 @@ class MultimodalSeqsBatch(_Halves):
         return replaced
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "MultimodalSeqsBatch":
-        """A copy with its tensors on `device`. It keeps `row_ids` and the rest."""
+        """Returns a copy with its tensors on `device`. It keeps `row_ids` and the other attributes."""
         return self._with(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "MultimodalSeqsBatch":
-        """A copy with its tensors in pinned memory. It keeps `row_ids` and the rest."""
+        """Returns a copy with its tensors in pinned memory. It keeps `row_ids` and the other attributes."""
         return self._with(Tensor.pin_memory)
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "MultimodalSeqsBatch":
@@ -97,6 +111,8 @@ class MultimodalSeqsBatch(_Halves):
 
 @dataclass(frozen=True)
 class VocabularyInfo:
+    """A vocabulary's size, and the ids of its special tokens."""
+
     size: int
     unk_idx: int
     bos_idx: int | None
@@ -105,13 +121,17 @@ class VocabularyInfo:
 
 
 class Tokenizer:
-    """What a trainer asks of a tokenizer: its special ids, and its languages."""
+    """Describes a vocabulary: `vocab_info` has its special ids, and `langs` lists its languages.
+
+    Get one from a loader's `text_tokenizer` or `unit_tokenizer`.
+    """
 
     def __init__(self, vocabulary: dict[str, Any]) -> None:
         self._ids: dict[str, int] = dict(vocabulary.pop("langs"))
         self.langs, self.vocab_info = list(self._ids), VocabularyInfo(**vocabulary)
 
     def lang_to_index(self, lang: str) -> int:
+        """Returns the id of a language's token."""
         if lang not in self._ids:
             raise InvalidArgumentError(f"there is no language {lang!r}")
         return self._ids[lang]
@@ -130,9 +150,11 @@ _NOT_PICKLED = "_core", "_observer", "_agreement", "_loaded_at"
 
 
 class UnityDataLoader:
-    """This rank's slice of each step. Every rank gets the same number of batches, with no collective.
+    """Yields this rank's slice of each step, as a `MultimodalSeqsBatch`.
 
-    The place is `rank` of `world_size`, or else that in `group`: a process group, or a mesh's dimension.
+    Every rank gets the same number of batches, and no collective runs. Pass either `rank` and `world_size`, or `group`,
+    which is a process group or a dimension of a mesh. Batches are put on `target_device`, and features have the type
+    `float_dtype`.
     """
 
     CPU_DEVICE = torch.device("cpu")
@@ -225,7 +247,7 @@ class UnityDataLoader:
 
     @property
     def tgt_text_batch_shapes(self) -> list[tuple[int, int]]:
-        """The rows and the width of each bucket of a token budget."""
+        """The rows and the width in tokens of each length bucket. It is empty unless batches have a token budget."""
         config, step = self.config, self.BATCH_WIDTH_STEP
         budget, longest = config.max_tgt_text_tokens_per_batch, config.max_tgt_text_tokens_per_sample
         if config.fixed_batch_size or getattr(config, "max_frames_per_batch", None) or not budget or not longest:
@@ -234,15 +256,18 @@ class UnityDataLoader:
         return [(max(min(budget // width, most), 1), width) for width in range(step, longest + step, step)]
 
     def spm_encoder(self, text: str) -> Tensor:
-        """The ids of `text`, and then eos."""
+        """Returns the ids of `text`, followed by eos."""
         return torch.tensor(self._core.encode_text(text), device="cpu")
 
     def decode_text(self, ids: Tensor | list[int]) -> str:
-        """The text that a row of ids spells. Languages, eos and padding are left out."""
+        """Turns a row of ids back into text, without language tokens, eos or padding."""
         return self._observer.decode_text("text_tokens", torch.as_tensor(ids, dtype=torch.int64).tolist())
 
     def iterate_batches(self) -> Iterator[MultimodalSeqsBatch]:
-        """The batches from the cursor to the end of the epoch. Dropping it stops the threads, and loses no batch."""
+        """Yields the batches from the current position to the end of the epoch. Call `reset` before the next epoch.
+
+        If you leave the loop early, the threads stop, and the next call continues with the next batch.
+        """
         device = torch.device(self.target_device)
 
         def send(tensor: Any) -> Any:
@@ -282,7 +307,7 @@ class UnityDataLoader:
             logger.warning("epoch %d is over, so this loop gets no batch; call reset() between epochs", self.epoch)
 
     def __iter__(self) -> Iterator[MultimodalSeqsBatch]:
-        """A whole epoch, or the rest of one that has just been loaded. The epoch moves on with its last batch."""
+        """Yields a whole epoch, or the rest of one that was just loaded, and then advances to the next epoch."""
         _callers.refuse_second_sharding("a UnityDataLoader", None)
         return self._whole_epoch()
 
@@ -303,7 +328,7 @@ class UnityDataLoader:
                 return
 
     def __len__(self) -> int:
-        """The batches of this epoch, from its top. Under a token budget, epochs differ a little in that."""
+        """The number of batches in the whole of the current epoch. Under a token budget, epochs differ slightly."""
         return self.steps() * self._micro_batches
 
     def __bool__(self) -> bool:
@@ -320,40 +345,48 @@ class UnityDataLoader:
         self._move(self._core.reset)
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of `epoch`, from 1; but keeps the step of an epoch that has just been restored."""
+        """Goes to the start of `epoch`. If a state of that epoch was just loaded, its position is kept."""
         self._move(lambda: self._core.set_epoch(epoch))
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 1."""
         return self._given.epoch
 
     def steps(self) -> int:
-        """Counts this epoch's steps."""
+        """Returns the number of steps in the current epoch."""
         if self._counted_steps is None:
             self._counted_steps = self._core.steps()
         return self._counted_steps
 
     def row_counts(self) -> dict[str, int]:
-        """The rows that are kept, and those that are not by reason."""
+        """Returns the number of usable rows as `kept`, and the number that were left out for each reason."""
         return dict(json.loads(self._observer.row_counts()))
 
     def timings(self) -> dict[str, float]:
-        """The seconds that its threads have spent to `read`, `decode`, make `features` and `collate`; and `waited`."""
+        """Returns where the time has gone so far, with the keys of `Loader.timings`."""
         return dict(json.loads(self._observer.timings()), waited=self._waited)
 
     def skipped_rows(self) -> list[dict[str, Any]]:
-        """The `manifest`, `line` and `reason` of each row that is not kept."""
+        """Returns a dict with the `manifest`, `line` and `reason` of each row that was left out."""
         return list(json.loads(self._observer.skipped_rows()))
 
     def state_dict(self) -> dict[str, Any]:
-        """The cursor, as plain JSON. It is the same on every rank, and holds on any rank count."""
+        """Returns the position as plain JSON data, which is the same on every rank and valid on any number of ranks.
+
+        It raises an error between the micro-batches of a step.
+        """
         state = self._given.state
         if not isinstance(state, str):
             raise state
         return dict(json.loads(state))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """If the manifests or the plan have changed it raises; or, unless `strict`, starts the state's next epoch."""
+        """Makes the next loop continue from `state`.
+
+        If the manifests or the settings have changed, it raises an error. With `strict=False`, it goes to the start of
+        the state's next epoch instead.
+        """
         self._move(lambda: self._core.restore(json.dumps(dict(state)), bool(strict)))
         self._is_just_restored = self._was_loaded = True
         self._loaded_at, self._counted_steps = self._given, None

@@ -1,4 +1,4 @@
-"""DensePose's tensor storage, on its own files."""
+"""Stores of fixed-size records of tensors, with DensePose's interface and file format."""
 
 import io
 import os
@@ -27,7 +27,7 @@ __all__ = [
 
 @dataclass
 class SizeData:
-    """A field's dtype, as numpy names it or `bfloat16`, and its shape."""
+    """The dtype and shape of one field of a record. `dtype` is a NumPy name, or `bfloat16`."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -42,7 +42,7 @@ def _dtype_name(dtype: Any) -> str:
 
 
 class SingleProcessTensorStorage:
-    """Records of one schema, in a binary stream. Threads may share it."""
+    """Stores records in a binary stream. `data_schema` maps each field's name to its `SizeData`. It is thread-safe."""
 
     def __init__(self, data_schema: Mapping[str, SizeData], storage_impl: BinaryIO) -> None:
         self._set_schema(data_schema)
@@ -67,7 +67,7 @@ class SingleProcessTensorStorage:
 
     @property
     def next_record_id(self) -> int:
-        """The number of whole records."""
+        """The number of complete records, which is also the id that the next one will get."""
         with self._lock:
             return self._end() // self.record_size_b
 
@@ -76,7 +76,7 @@ class SingleProcessTensorStorage:
             raise InvalidArgumentError(f"there is no record {record_id} among {self.next_record_id}")
 
     def get(self, record_id: int) -> dict[str, torch.Tensor]:
-        """The record's tensors, which are the caller's own."""
+        """Returns a copy of the record's tensors, by field name."""
         self._check_id(record_id)
         with self._lock:
             self.storage_impl.seek(record_id * self.record_size_b)
@@ -84,7 +84,7 @@ class SingleProcessTensorStorage:
         return self._schema.decode(record)
 
     def put(self, data: Mapping[str, torch.Tensor]) -> int:
-        """Adds a record at the end, and returns its id. One that does not fit the schema changes nothing."""
+        """Appends a record, and returns its id. If it does not fit the schema, this raises and writes nothing."""
         left = memoryview(self._schema.encode(self._fields(data)))
         with self._lock:
             record_id, torn = divmod(self._end(), self.record_size_b)
@@ -97,7 +97,7 @@ class SingleProcessTensorStorage:
 
 
 class SingleProcessFileTensorStorage(SingleProcessTensorStorage):
-    """Records in a file: `wb` starts one, `rb` reads one, and `ab` adds to one. Each can `get`."""
+    """Stores records in a file. The mode `wb` creates it, `rb` reads it and `ab` appends. `get` works in all three."""
 
     def __init__(self, data_schema: Mapping[str, SizeData], fpath: str, mode: str) -> None:
         kind = {"wb": "w", "w+b": "w", "rb": "r", "ab": "a", "a+b": "a", "r+b": "a"}.get(mode.replace("b+", "+b"))
@@ -128,37 +128,43 @@ class SingleProcessFileTensorStorage(SingleProcessTensorStorage):
         return self._store.put(self._fields(data))
 
     def sync(self) -> None:
-        """Puts the records on disk, so that they outlive a power cut and a later loss is noticed."""
+        """Flushes the records to disk, so that they survive a power cut and a later loss is noticed."""
         self._store.sync()
 
 
 class SingleProcessRamTensorStorage(SingleProcessTensorStorage):
-    """Records in `buf`."""
+    """Stores records in memory, in the `io.BytesIO` object `buf`."""
 
     def __init__(self, data_schema: Mapping[str, SizeData], buf: io.BytesIO) -> None:
         super().__init__(data_schema, buf)
 
 
 class MultiProcessTensorStorage:
-    """A store for each rank, on one of them."""
+    """The stores of several ranks, in one process. `storage_gather` returns one."""
 
     def __init__(self, rank_to_storage: Mapping[int, SingleProcessTensorStorage]) -> None:
         self.rank_to_storage = rank_to_storage
 
     def get(self, rank: int, record_id: int) -> dict[str, torch.Tensor]:
+        """Returns a record from that rank's store."""
         return self.rank_to_storage[rank].get(record_id)
 
     def put(self, rank: int, data: Mapping[str, torch.Tensor]) -> int:
+        """Appends a record to that rank's store, and returns its id."""
         return self.rank_to_storage[rank].put(data)
 
 
 class MultiProcessFileTensorStorage(MultiProcessTensorStorage):
+    """Opens a file store for each rank, given their paths."""
+
     def __init__(self, data_schema: Mapping[str, SizeData], rank_to_fpath: Mapping[int, str], mode: str) -> None:
         paths = rank_to_fpath.items()
         super().__init__({rank: SingleProcessFileTensorStorage(data_schema, path, mode) for rank, path in paths})
 
 
 class MultiProcessRamTensorStorage(MultiProcessTensorStorage):
+    """Opens an in-memory store for each rank, given their buffers."""
+
     def __init__(self, data_schema: Mapping[str, SizeData], rank_to_buffer: Mapping[int, io.BytesIO]) -> None:
         super().__init__(
             {rank: SingleProcessRamTensorStorage(data_schema, buf) for rank, buf in rank_to_buffer.items()}
@@ -189,10 +195,10 @@ def _gather_memory(storage: SingleProcessTensorStorage, group: _native.Group, ds
 def storage_gather(
     storage: SingleProcessTensorStorage, dst_rank: int = 0, *, group: Any = None
 ) -> MultiProcessTensorStorage | None:
-    """Gives `dst_rank` the records of all ranks, and the others None. Every store stays usable.
+    """Returns the stores of all ranks on `dst_rank`, and None on the others. Every store stays usable.
 
-    A file is read in place where `dst_rank` sees that same file, and is sent to it otherwise. With `group`, a
-    process group or one dimension of a mesh, only its ranks take part, and they go by their numbers in it.
+    If `dst_rank` can see another rank's file, it reads that in place. Otherwise the file is sent to it. With `group`, a
+    process group or one dimension of a mesh, only its ranks take part, and they are numbered within it.
     """
     core = _group.current(group)
     kinds = SingleProcessFileTensorStorage, SingleProcessRamTensorStorage

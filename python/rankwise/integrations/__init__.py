@@ -1,4 +1,4 @@
-"""Adapters for the frameworks that would share a loader's rows out again, or lose its place."""
+"""Adapters for Accelerate and Hugging Face's trainers, which would otherwise shard a loader again or not resume it."""
 
 import importlib
 from typing import TYPE_CHECKING

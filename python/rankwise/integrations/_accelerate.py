@@ -23,10 +23,10 @@ def source_of(loader: Any) -> Loader | BatchSampler | None:
 
 
 class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
-    """Use it in place of `accelerator.prepare(loader)`, for a `Loader` or a `DataLoader` over a `BatchSampler`.
+    """Use this in place of `accelerator.prepare(loader)`, for a `Loader` or a `DataLoader` over a `BatchSampler`.
 
-    Batches come on the accelerator's device, and gradient accumulation ends with the epoch. With `checkpoint`, the
-    place is kept by `accelerator.save_state`, and `load_state` goes on from there with no batch to skip.
+    Batches arrive on the accelerator's device, and gradient accumulation ends with each epoch. With `checkpoint`,
+    `accelerator.save_state` saves the loader's position and `load_state` restores it, so you need not skip batches.
     """
 
     def __init__(self, accelerator: Accelerator, loader: Any, *, checkpoint: bool = True) -> None:
@@ -50,16 +50,16 @@ class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
 
     @property
     def epoch(self) -> int:
-        """It counts from 0, and moves on with an epoch's last batch."""
+        """The current epoch, counted from 0. It advances when an epoch's last batch is delivered."""
         return self._source.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the top of `epoch`; but keeps the step of an epoch that has just been loaded."""
+        """Goes to the start of `epoch`. If a state of that epoch was just loaded, its position is kept."""
         self._source.set_epoch(epoch)
 
     @property
     def is_filler(self) -> bool:
-        """Whether the latest batch is here only because its step had no row for this rank."""
+        """Whether the latest batch is a placeholder, because its step had no row for this rank."""
         source = self._source
         return source._open().given.was_filler if isinstance(source, Loader) else source._was_filler
 
@@ -75,9 +75,10 @@ class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
             self.end()
 
     def gather(self, tensors: Any, pad: float = 0) -> Any:
-        """All ranks' rows of each tensor or list, in rank order and without filler. Tensors are padded to one shape.
+        """Collects the rows of each tensor or list from all ranks, in rank order and without filler.
 
-        Use it in place of `gather_for_metrics`, which needs batches of one size.
+        Tensors are padded to one shape with `pad`. Use this in place of `gather_for_metrics`, which needs equal batch
+        sizes.
         """
         gather, is_filler = self._accelerator.gather, self.is_filler
 

@@ -109,10 +109,10 @@ class _PlaceKeeper(transformers.TrainerCallback):
 
 
 class Trainer(transformers.Trainer):
-    """It also takes a `Loader`, or a `DataLoader` over a `BatchSampler`, wherever it takes a dataset.
+    """transformers' `Trainer`, which also accepts a `Loader`, or a `DataLoader` over a `BatchSampler`, as a dataset.
 
-    Such a loader decides the batches, so the arguments for their size, their collator and their workers do not apply.
-    Its place is kept in each checkpoint. Filler has no weight in losses, and is left out of predictions.
+    Such a loader makes the batches, so the arguments for batch size, collator and workers do not apply. Each checkpoint
+    holds its position. Filler has no weight in losses, and is left out of predictions.
     """
 
     _stream: _Stream | None = None
@@ -211,4 +211,4 @@ class Trainer(transformers.Trainer):
 
 
 class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):
-    """The same, for models that generate, such as Whisper."""
+    """transformers' `Seq2SeqTrainer` with the same changes as `Trainer`, for models that generate, such as Whisper."""
