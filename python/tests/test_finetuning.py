@@ -1,9 +1,12 @@
-"""The fine-tuning examples, with tiny random models. They share a job, since transformers is slow to import."""
+"""The fine-tuning examples and the tutorial, with tiny models. They share a job, as transformers is slow to import."""
 
 import contextlib
 import json
 import os
+import re
+import runpy
 import string
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,29 +15,31 @@ import torch
 
 from launchers import fork_ranks, on_ranks
 from test_loader import write_clips
+from test_manual import ROOT, blocks
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
-def save_whisper():
+def save_whisper(folder="model"):
     import transformers
 
     special = ["endoftext", "startoftranscript", "en", "translate", "transcribe", "notimestamps"]
-    vocabulary = {piece: at for at, piece in enumerate(["Ġ", *"emorw", *(f"<|{name}|>" for name in special)])}
-    end, start, english, _, transcribe, no_times = range(6, 12)
+    pieces = ["Ġ", *string.ascii_lowercase, *(f"<|{name}|>" for name in special)]
+    vocabulary = {piece: at for at, piece in enumerate(pieces)}
+    end, start, english, _, transcribe, no_times = range(len(pieces))[-6:]
     transformers.WhisperTokenizer(
         vocabulary, [], pad_token="<|endoftext|>", extra_special_tokens=list(vocabulary)[start:]
-    ).save_pretrained("model")
+    ).save_pretrained(folder)
     ids = {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": start}
     sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
     sizes = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
-    config = transformers.WhisperConfig(vocab_size=12, d_model=8, begin_suppress_tokens=None, **ids, **sizes)
+    config = transformers.WhisperConfig(vocab_size=len(pieces), d_model=8, begin_suppress_tokens=None, **ids, **sizes)
     model = transformers.WhisperForConditionalGeneration(config)
     prompts = {"lang_to_id": {"<|en|>": english}, "task_to_id": {"transcribe": transcribe}, "is_multilingual": True}
     model.generation_config = transformers.GenerationConfig(
         max_length=8, no_timestamps_token_id=no_times, **ids, **prompts
     )
-    model.save_pretrained("model")
+    model.save_pretrained(folder)
 
 
 def save_wav2vec2():
@@ -82,6 +87,40 @@ def stop_and_resume(main):
     assert ours == pytest.approx(theirs, rel=1e-3)
 
 
+def run_script(*words):
+    sys.argv = list(words)
+    with open("printed", "a") as out, contextlib.redirect_stdout(out):
+        runpy.run_path(words[0], run_name="__main__")
+
+
+def follow_tutorial():
+    """All but the installation, which launch/tutorial does. Forks stand in for torchrun."""
+    save_whisper("openai/whisper-tiny")  # a folder of that name comes before the hub
+    shown = []
+    for language, code, _ in blocks(ROOT / "docs/tutorial.md"):
+        if language == "text":
+            shown.append(code)
+        elif language == "python" and code.startswith("# train.py"):
+            Path("train.py").write_text(code)
+        elif language == "python":
+            Path("snippet.py").write_text(code)
+            fork_ranks(1, run_script, "snippet.py")
+        elif start := re.fullmatch(r"(?:python|torchrun --standalone --nproc-per-node (\d)) (.*)\n", code):
+            fork_ranks(int(start[1] or 1), run_script, *start[2].split())
+        elif "pip install" not in code:
+            subprocess.run(["bash", "-euc", code], check=True)
+
+    printed = Path("printed").read_text()
+    assert next(text for text in shown if "batches of" in text) in printed and printed.count("was heard as") == 3
+    steps, losses = zip(*re.findall(r"step (\d+): loss (.*)", printed), strict=True)
+    assert list(steps) == 2 * re.findall(r"step (\d+): loss", "".join(shown))
+    assert list(map(float, losses[:8])) == pytest.approx(list(map(float, losses[8:])), abs=1.5e-3)
+    resumed, unbroken = (torch.load(name, weights_only=True) for name in ("run.pt", "unbroken.pt"))
+    assert resumed["loader"] == unbroken["loader"]
+    # The losses of a random model hardly differ, but the optimizer's moments depend on every row.
+    torch.testing.assert_close(resumed["optimizer"]["state"], unbroken["optimizer"]["state"], rtol=1e-3, atol=1e-6)
+
+
 def job():
     sys.path.insert(0, str(EXAMPLES))
     import finetune_wav2vec2
@@ -94,9 +133,10 @@ def job():
         save()
         stop_and_resume(example.main)
         os.chdir("..")
+    follow_tutorial()
 
 
-def test_both_stop_on_two_ranks_and_resume_on_three_as_if_unbroken():
+def test_the_examples_and_the_tutorial_stop_on_two_ranks_and_resume_on_three_as_if_unbroken():
     on_ranks("alone", job, CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
 
 
