@@ -57,7 +57,10 @@ pub enum Error {
         cause: String,
     },
     /// More rows failed than `max_bad_fraction` allows.
-    #[error("{bad} of {rows} rows cannot be used, more than max_bad_fraction allows; the first is {first}")]
+    #[error(
+        "{bad} of {rows} rows cannot be used, more than max_bad_fraction allows (fix the rows, or raise that \
+         setting); the first is {first}"
+    )]
     #[non_exhaustive]
     TooManyBadRows {
         /// Rows that failed.

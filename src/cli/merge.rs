@@ -19,13 +19,13 @@ pub(super) struct MergeArguments {
     /// The .npy file to write
     #[arg(short, long, value_name = "OUT.npy")]
     output: PathBuf,
-    /// The share of each block to take, from its start
+    /// The fraction of each block's rows to take, counted from its start
     #[arg(long, value_name = "F", default_value_t = 1.0)]
     load_fraction: f64,
-    /// The rows of the whole set, so that missing last blocks are noticed
+    /// The total number of rows to expect, so that blocks missing at the end are noticed
     #[arg(long, value_name = "N")]
     rows: Option<u64>,
-    /// Leave out missing rows, and do not fail
+    /// Skip missing blocks instead of failing
     #[arg(long)]
     allow_gaps: bool,
 }

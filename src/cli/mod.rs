@@ -24,9 +24,15 @@ use crate::tensor::DType;
 
 const READING: &str = "reading the recipe";
 
-/// The data side of multi-rank training. Run it alone, or under mpirun or srun to share out the work.
+const EXAMPLES: &str = "\
+Examples:
+  rankwise inspect my_audio                    See what a folder of audio holds
+  rankwise init run --data my_audio            Write run/recipe.yaml, the loader's settings for it
+  rankwise warm run/recipe.yaml --cache cache  Compute an epoch of batches ahead of training";
+
+/// Check, index and cache audio datasets for training. Run it alone, or under mpirun or srun to split the work.
 #[derive(Parser)]
-#[command(name = "rankwise", version)]
+#[command(name = "rankwise", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -37,15 +43,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented recipe for your corpus, or for a small generated one
+    /// Write a recipe (a YAML file of loader settings) for your corpus, or generate a small corpus to try
     Init {
-        /// The folder to write in
+        /// The folder to write recipe.yaml in; existing files are never overwritten
         dir: PathBuf,
-        /// Your corpus: a manifest, a folder, or a pattern of shards
+        /// Your corpus: a manifest, a folder, or a pattern of shards. Without it, a sample corpus is generated
         #[arg(long, value_name = "PATH")]
         data: Option<PathBuf>,
     },
-    /// Show what a recipe or a bare corpus keeps and drops, its steps and its padding
+    /// Check a recipe or a corpus: usable rows and hours, skipped rows, steps in an epoch, and padding
     Inspect {
         #[command(flatten)]
         recipe: RecipeArguments,
@@ -56,40 +62,40 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         save: Option<PathBuf>,
     },
-    /// Build an index that can be copied beside the data or to a bucket, so that other jobs start with no audio read
+    /// Build an index of clip lengths that you can copy anywhere, so that jobs start without scanning the audio
     Index {
         #[command(flatten)]
         recipe: RecipeArguments,
-        /// The folder to write, which all ranks must share; name it, or a copy of it, as `index_dir`
+        /// The folder to write, which all ranks must share. To use it, set `index_dir` to it or to a copy
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Compute a recipe's batches into a cache; run again, it does only what is missing
+    /// Compute a recipe's batches ahead of training and save them in a cache. A rerun writes only what is missing
     Warm {
         #[command(flatten)]
         recipe: RecipeArguments,
-        /// The cache's folder, which all ranks must share
+        /// The cache's folder, which all ranks must share. To train from it, set `cache_dir` to it
         #[arg(long, value_name = "DIR")]
         cache: PathBuf,
-        /// Write epochs 1 to N
+        /// How many epochs to write, starting with the first
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
         epochs: u32,
-        /// The type of a SeamlessM4T recipe's features [default: f16]
+        /// The dtype of the features, for SeamlessM4T recipes only [default: f16]
         #[arg(long, value_enum)]
         dtype: Option<FeatureType>,
-        /// Replace epochs that hold other batches
+        /// Replace epochs that were written with other data or settings, and repair damaged ones
         #[arg(long)]
         overwrite: bool,
     },
     /// Merge a folder of HDF5 blocks into one .npy file of float32
     #[cfg(feature = "hdf5")]
     Merge(merge::MergeArguments),
-    /// Read a whole cache, store or folder of blocks, and name each damaged or missing file
+    /// Read all of a cache, a record store or a folder of blocks, and list the damaged or missing files
     Verify {
         /// The folder, or a store's file
         path: PathBuf,
     },
-    /// Show the ranks, their hosts and cores, and this build's features
+    /// Check the setup: show the launcher, each rank's host and cores, and this build's features
     Doctor {
         /// Also check each rank's GPU: compare every kernel and collective with the CPU, and time it
         #[arg(long)]
@@ -99,9 +105,9 @@ enum Command {
 
 #[derive(Args)]
 struct RecipeArguments {
-    /// The recipe's YAML file; inspect and index also take a corpus's path
+    /// The recipe's YAML file. `inspect` and `index` also accept the path of a corpus
     recipe: PathBuf,
-    /// The section to use
+    /// The top-level key of the recipe to read
     #[arg(long, value_name = "S", default_value = "train_data")]
     section: String,
 }

@@ -89,9 +89,9 @@ impl Section {
         match (self, dtype) {
             (Self::Speech(recipe), _) => Ok(Arc::new(SpeechBlueprint(*recipe, dtype.unwrap_or(DType::F16)))),
             (Self::General(settings), None) => Ok(Arc::new(*settings)),
-            (Self::General(_), Some(_)) => {
-                Err(Error::invalid("in a section with `data`, each output has its own dtype; leave out --dtype"))
-            }
+            (Self::General(_), Some(_)) => Err(Error::invalid(
+                "in a section with `data`, each output has its own dtype; set it there, and leave out --dtype",
+            )),
         }
     }
 }

@@ -95,7 +95,7 @@ impl Report for Inspection {
             lines.extend(self.bad_rows.iter().cloned());
         }
         if !self.first_rows_that_fail.is_empty() {
-            lines.push("\ncounted as kept, but a corpus's first row does not load, and others may not either:".into());
+            lines.push("\na corpus's first row does not load, so other rows that count as kept may not either:".into());
             lines.extend(self.first_rows_that_fail.iter().cloned());
         }
         if let Some(skipped) = self.skipped.as_ref().filter(|skipped| !skipped.is_empty()) {
@@ -121,7 +121,7 @@ impl Report for Indexing {
         let Self { folder, tables, counts, seconds } = self;
         vec![
             format!("{} rows ({} bad) in {tables} tables, indexed in {seconds:.2} s", counts.total(), counts.bad()),
-            format!("name {}, or a copy of it, as index_dir", folder.display()),
+            format!("next: set index_dir to {}, or to a copy of it", folder.display()),
         ]
     }
 }
@@ -167,7 +167,8 @@ impl Report for Verification {
     }
 
     fn failure(&self) -> Option<String> {
-        let advice = if self.epochs > 0 { "; `warm --overwrite` mends a cache of its own" } else { "" };
+        let advice =
+            if self.epochs > 0 { "; if `rankwise warm` wrote this cache, `warm --overwrite` repairs it" } else { "" };
         (!self.problems.is_empty())
             .then(|| format!("damaged or missing files and items: {}{advice}", self.problems.len()))
     }

@@ -22,6 +22,16 @@ pub(crate) fn read_section<T: DeserializeOwned>(path: &Path, name: &str) -> Resu
     Ok((section, whole.parent().unwrap_or(Path::new("/")).into()))
 }
 
+/// Adds `advice` to an error about one of `keys`, which belong to the other form of recipe.
+pub(crate) fn advise_on_keys(mut error: Error, keys: &[&str], advice: &str) -> Error {
+    if let Error::Line { cause, .. } = &mut error
+        && keys.iter().any(|key| cause.starts_with(&format!("unknown key {key:?}")))
+    {
+        *cause = format!("{cause}; {advice}");
+    }
+    error
+}
+
 /// Picks one section from the top level, and lists the others' names.
 struct Section<'a, T>(&'a str, PhantomData<T>);
 

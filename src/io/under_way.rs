@@ -61,7 +61,9 @@ impl UnderWay {
         let late = self.reads.first().filter(|oldest| oldest.began.elapsed() > deadline.saturating_add(GRACE));
         let stalled = |read: &Read| {
             let seconds = read.began.elapsed().as_secs_f64();
-            (Arc::clone(&read.path), format!("the read stalled for {seconds:.1} s, which is past the deadline"))
+            let advice = "check the storage, or raise RANKWISE_DEADLINE";
+            let cause = format!("the read stalled for {seconds:.1} s, which is past the deadline; {advice}");
+            (Arc::clone(&read.path), cause)
         };
         if let Some((path, cause)) = self.timed_out.take().or_else(|| late.map(stalled)) {
             self.forget();

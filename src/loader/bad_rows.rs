@@ -87,23 +87,31 @@ impl BadRows {
         for (number, (place, (source, counts))) in sources.filter(|(_, (_, counts))| counts.kept == 0).enumerate() {
             let lost = || format!("no row of {} is kept: {}", source.name, ledger.reasons(counts, place..place + 1));
             if source.is_weighted() {
-                return Err(Error::invalid(format!("{}; and it has a weight", lost())));
+                return Err(Error::invalid(format!(
+                    "{}; it has a weight, so fix its rows or remove it from the mix",
+                    lost()
+                )));
             } else if report && number < NAMED {
                 warn(lost());
             } else if report && number == NAMED {
-                warn("further manifests keep no row either; `rankwise inspect` shows them all");
+                warn("more manifests have no usable row; `rankwise inspect` shows them all");
             }
         }
         if let (true, copies @ 1..) = (report, dataset.schedule.unfit_copies()) {
             warn(format_args!(
-                "{copies} copies of rows are left out, since at their speed they are too long or too short for an output"
+                "{copies} copies of rows are left out, because augment.speed makes them too long or too short for an \
+                 output"
             ));
         }
         let counts = &dataset.counts;
         if report && counts.bad() > 0 {
             let named = found_by_index(dataset, 0..dataset.catalog.tables(), NAMED)?;
             named.iter().for_each(|error| warn(format_args!("skipping {error}")));
-            warn(format_args!("{} of {} rows are bad, and are skipped", counts.bad(), counts.total()));
+            warn(format_args!(
+                "{} of {} rows are bad, and are skipped; `rankwise inspect --skipped` lists them",
+                counts.bad(),
+                counts.total()
+            ));
         }
         Ok(ledger)
     }
@@ -146,7 +154,10 @@ impl BadRows {
             match self.failed.len() as usize {
                 ..=NAMED => warn(format_args!("skipping {}", self.dataset.blame(row, cause))),
                 count if count.is_power_of_two() => {
-                    warn(format_args!("{count} rows have failed to load, lately {}", self.dataset.blame(row, cause)));
+                    warn(format_args!(
+                        "{count} rows have failed to load; the latest is {}",
+                        self.dataset.blame(row, cause)
+                    ));
                 }
                 _ => {}
             }
@@ -215,16 +226,22 @@ impl BadRows {
     }
 
     fn reasons(&self, counts: &RowCounts, sources: Range<usize>) -> String {
+        if counts.total() == 0 {
+            return "the data has no rows at all".into();
+        }
         let mut text = format!("of {}", counts.total());
         let reasons = [
             (counts.bad(), "are bad"),
-            (counts.audio_too_short, "have too little audio"),
-            (counts.audio_too_long, "have too much audio (a duration is in seconds)"),
+            (counts.audio_too_short, "have too little audio for min_seconds or for the features"),
+            (counts.audio_too_long, "have too much audio (check the length limit, and that durations are in seconds)"),
             (counts.text_too_long, "have too much text"),
             (counts.units_too_long, "have too many units"),
         ];
         text.extend(reasons.iter().filter(|(rows, _)| *rows > 0).map(|(rows, reason)| format!(", {rows} {reason}")));
         text.extend((counts.bad() > 0).then(|| format!("; the first bad one is {}", self.first(sources))));
+        if counts.bad_audio == counts.total() {
+            text += "; if the audio is in another folder, set `root` (audio_root_dir in a SeamlessM4T recipe)";
+        }
         text
     }
 

@@ -84,7 +84,9 @@ impl Observer {
         let (dataset, _) = self.observed();
         let decoded =
             dataset.job.outputs.iter().find(|(name, _)| name == output).and_then(|(_, maker)| maker.decode(ids));
-        decoded.unwrap_or_else(|| Err(Error::invalid(format!("{output:?} is no output of the type `tokens`"))))
+        decoded.unwrap_or_else(|| {
+            Err(Error::invalid(format!("cannot decode {output:?}: the loader has no `tokens` output of that name")))
+        })
     }
 
     /// Where the time has gone.
@@ -117,7 +119,7 @@ fn fixed_batch_ranks(dataset: &Dataset, report: bool) -> Result<Option<(usize, &
     let (cached, others) = survey(cache, dataset)?;
     match (cached, others.into_iter().next()) {
         (None, Some(stale)) => return Err(stale),
-        (_, Some(stale)) if report => warn(format_args!("the job will end if it comes to {stale}")),
+        (_, Some(stale)) if report => warn(format_args!("the job will fail if it reaches {stale}")),
         _ => {}
     }
     match (stated, cached) {
@@ -230,9 +232,11 @@ impl Engine {
             other = Some((dataset, bad_rows));
         }
         match (self.batch_ranks_source, self.cursor.batch_ranks) {
-            (Some(source), own) if saved.batch_ranks != own => {
-                Err(Error::mismatch("the state's batch_ranks", format!("{source} {own}"), saved.batch_ranks))
-            }
+            (Some(source), own) if saved.batch_ranks != own => Err(Error::mismatch(
+                "the state's batch_ranks (a job must resume with the value that it started with)",
+                format!("{source} {own}"),
+                saved.batch_ranks,
+            )),
             _ => Ok(other),
         }
     }
@@ -249,7 +253,7 @@ impl Engine {
             Err(error) if strict => Err(error),
             Err(_) => {
                 if self.group.rank() == 0 {
-                    warn("the state is for other data or settings, so what was left of its epoch is passed over");
+                    warn("the state is for other data or settings, so the rest of its epoch is skipped");
                 }
                 Ok(Cursor { epoch: saved.epoch.saturating_add((saved.place != Place::default()).into()), ..fresh })
             }

@@ -81,8 +81,9 @@ impl Dataset {
         for (rank, theirs) in all.iter().enumerate() {
             if let Some(((key, first), (_, other))) = all[0].iter().zip(theirs).find(|(a, b)| a.0 == b.0 && a.1 != b.1)
             {
-                let what =
-                    format!("{key} on rank {rank} (it is part of the recipe's fingerprint, which all ranks share)");
+                let what = format!(
+                    "{key} on rank {rank} (it is part of the recipe's fingerprint, so give every rank the same value)"
+                );
                 return Err(Error::mismatch(what, format!("rank 0's {first}"), other));
             }
         }

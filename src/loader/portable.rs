@@ -89,8 +89,8 @@ fn refuse_twins(written: &[Written], folder: &Path) -> Result<()> {
             std::fs::remove_file(&path).at("remove", &path)?;
             let (first, second) = (&first.table, &file.table);
             return Err(Error::invalid(format!(
-                "{first} and {second} have other rows, and could not be told apart once they are moved; rename one, \
-                 or give each an index of its own"
+                "{first} and {second} hold different rows, but could not be told apart once they are moved; rename \
+                 one, or give each an index of its own"
             )));
         }
     }

@@ -39,9 +39,9 @@ impl Holding {
             Some(theirs) if theirs.dtype != ours.dtype => format!("it holds {}, not {}", theirs.dtype, ours.dtype),
             Some(theirs) if differs(&theirs, 0) => "the manifests or their rows' lengths have changed".into(),
             Some(theirs) if differs(&theirs, 1) => {
-                "the keys for order, filters, batching or augmentation have changed".into()
+                "the settings for order, filters, batching or augmentation have changed".into()
             }
-            Some(_) => "the keys for features or tokens have changed".into(),
+            Some(_) => "the settings for features or tokens have changed".into(),
         }))
     }
 
@@ -120,8 +120,12 @@ pub(super) fn read_items(job: &Job, path: &Path, rows: usize, places: Range<usiz
         return Err(Error::file(path, format!("it holds {} items, and its step has {rows} rows", file.items())));
     }
     let parse = |(values, place): (Result<Vec<_>>, usize)| {
-        Loaded::from_stored(&values?, job.output_names())
-            .ok_or_else(|| Error::file(path, format!("item {place} is no speech item of this recipe")))
+        Loaded::from_stored(&values?, job.output_names()).ok_or_else(|| {
+            Error::file(
+                path,
+                format!("item {place} was not written for this recipe; rerun `rankwise warm --overwrite`"),
+            )
+        })
     };
     file.read(places.clone()).zip(places).map(parse).collect()
 }

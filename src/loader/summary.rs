@@ -28,7 +28,7 @@ impl Dataset {
         let has_same_data = fingerprint.split('-').next() == self.fingerprint.split('-').next();
         let (changed, advice) = match has_same_data {
             true => (
-                "the keys for order, filters, batching or augmentation",
+                "the settings for order, filters, batching or augmentation",
                 "To fit smaller batches in memory, keep the batch size and raise micro_batches. To",
             ),
             false => ("the manifests or their rows' lengths", "To"),

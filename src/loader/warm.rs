@@ -86,7 +86,7 @@ fn warm_epochs(dataset: &Arc<Dataset>, group: &Group, options: &WarmOptions) -> 
     let cache = options.cache;
     let mut bad_rows = group.agree(TASK, BadRows::new(dataset, group.rank() == 0))?;
     group.expect_shared_folder(cache)?;
-    let busy = || Error::file(cache, "another job is warming this cache");
+    let busy = || Error::file(cache, "another job is warming this cache; wait for it to finish, or use another folder");
     let lock = (group.rank() == 0).then(|| FileLock::try_take(cache, "")?.ok_or_else(busy));
     let _lock = group.agree(TASK, lock.transpose())?;
     let origin = dataset.origin(group.on_root(TASK, || choose_batch_ranks(dataset, group.size(), options))?);

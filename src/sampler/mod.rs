@@ -151,7 +151,8 @@ impl BatchSampler {
         let (ranks, per_step) = (cursor.batch_ranks(), u64::from(self.rows).div_ceil(plan.steps()));
         if cursor.rank == 0 && cursor.world_size > ranks && cursor.world_size as u64 > per_step {
             warn(format_args!(
-                "with batch_ranks at {ranks}, a step holds about {per_step} rows, so some of {} ranks get only filler",
+                "with batch_ranks at {ranks}, a step holds about {per_step} rows, so some of {} ranks get only \
+                 filler; use fewer ranks, or start anew with a larger batch_ranks",
                 cursor.world_size
             ));
         }
@@ -164,7 +165,9 @@ impl BatchSampler {
 
     pub fn take_place(&mut self, rank: usize, world_size: usize) -> Result<()> {
         if rank >= world_size {
-            return Err(Error::invalid(format!("there is no rank {rank} among {world_size}")));
+            return Err(Error::invalid(format!(
+                "there is no rank {rank} among {world_size}; rank must be below world_size"
+            )));
         }
         let moved = Cursor { rank, world_size, ..self.cursor };
         // A step means nothing under another `batch_ranks`.

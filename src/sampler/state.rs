@@ -39,7 +39,9 @@ impl Settings {
     pub(super) fn size(&self) -> Result<Size> {
         let zero = |name| Err(Error::invalid(format!("{name} must be at least 1")));
         match (self.batch_size, self.batch_tokens, self.batch_ranks) {
-            (None, None, _) | (Some(_), Some(_), _) => Err(Error::invalid("set one of batch_size and batch_tokens")),
+            (None, None, _) | (Some(_), Some(_), _) => {
+                Err(Error::invalid("set one of batch_size and batch_tokens, but not both"))
+            }
             (Some(0), ..) => zero("batch_size"),
             (_, Some(0), _) => zero("batch_tokens"),
             (.., Some(0)) => zero("batch_ranks"),

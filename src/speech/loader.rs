@@ -92,7 +92,7 @@ impl SpeechLoader {
     /// the restored step, so that a training loop need not treat its first epoch apart.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
         if epoch == 0 {
-            return Err(Error::invalid("epochs count from 1"));
+            return Err(Error::invalid("epochs count from 1 in this loader; if yours count from 0, pass epoch + 1"));
         }
         if !(self.engine.cursor().just_restored && epoch == self.epoch()) {
             self.start_epoch(epoch);

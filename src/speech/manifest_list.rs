@@ -37,7 +37,10 @@ pub(super) fn list_manifests(recipe: &Recipe) -> Result<Vec<Listed>> {
                 Ok(())
             }
             None => Err(refusal.unwrap_or_else(|| {
-                format!("there is no manifest {}, with or without .tsv", io::join(prefix, candidates[0]).display())
+                format!(
+                    "there is no manifest {}, with or without .tsv; check the name and manifest_path_prefix",
+                    io::join(prefix, candidates[0]).display()
+                )
             })),
         }
     };

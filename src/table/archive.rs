@@ -116,7 +116,10 @@ pub(super) fn each_member(
         len if len < MOST_PADDING && padding.iter().all(|&byte| byte == 0) => Ok(()),
         _ => Err(Error::file(
             path,
-            format!("it goes on after its end mark{}: it has a hole, or is two tars", near(&last)),
+            format!(
+                "it goes on after its end mark{}: it has a hole, or is two tars that were concatenated",
+                near(&last)
+            ),
         )),
     }
 }
@@ -129,7 +132,7 @@ fn failure(path: &Path, member: &str, cause: io::Error) -> Error {
     match cause.kind() {
         _ if cause.raw_os_error().is_some() => Error::io("read", path, cause),
         io::ErrorKind::UnexpectedEof => Error::file(path, format!("{CUT}{}", near(member))),
-        _ => Error::file(path, format!("it is not a sound tar, plain or gzipped{}: {cause}", near(member))),
+        _ => Error::file(path, format!("it is not a valid tar, plain or gzipped{}: {cause}", near(member))),
     }
 }
 

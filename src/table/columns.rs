@@ -94,7 +94,7 @@ impl Columns<'_> {
             source if source.is_known() || self.names.is_empty() => Ok(Some(source)),
             _ => {
                 let (all, nearest) = (shown(self.names), suggest(column, self.names.iter().map(|name| name.trim())));
-                Err(Error::invalid(format!("`columns` names {column:?}, and there is none among {all}{nearest}")))
+                Err(Error::invalid(format!("`columns` names {column:?}, which is not among {all}{nearest}")))
             }
         }
     }

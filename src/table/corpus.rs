@@ -110,10 +110,15 @@ impl Corpus {
             return Err(Error::mismatch("a corpus's weight", "a number from 0", weight));
         }
         if let Some(cell) = set.keys().find(|cell| columns.contains_key(*cell)) {
-            return Err(Error::invalid(format!("{cell:?} is both in `columns` and in `set`")));
+            return Err(Error::invalid(format!(
+                "{cell:?} is both in `columns` and in `set`; remove it from one of them"
+            )));
         }
         if set.contains_key("id") || set.contains_key("audio") || self.reading.denies("audio") {
-            return Err(Error::invalid("each row has its own id and audio; `columns` can say where they are"));
+            return Err(Error::invalid(
+                "each row has its own id and audio, so `set` cannot give them and audio cannot be turned off; use \
+                 `columns` to say which columns hold them",
+            ));
         }
         Ok(())
     }
@@ -123,7 +128,8 @@ impl Corpus {
         let known = || COMMON_CELLS.into_iter().chain(wanted.iter().map(String::as_str));
         match self.reading.columns.keys().find(|cell| known().all(|name| name != *cell)) {
             Some(cell) => Err(Error::invalid(format!(
-                "{}: `columns` has the cell {cell:?}, which no output reads{}; the common cells are {}",
+                "{}: `columns` has the cell {cell:?}, which no output reads{}; write `columns: {{CELL: \
+                 YOUR_COLUMN}}`, where the common cells are {}",
                 self.name(),
                 suggest(cell, known()),
                 COMMON_CELLS.join(", "),

@@ -60,7 +60,11 @@ pub(super) fn expect_known(name: &str) -> Result<()> {
 pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Format>> {
     let kind = io::metadata(path).at("read", path)?.kind;
     if kind == Kind::Other {
-        return Err(Error::file(path, "it is neither a file nor a folder, so it cannot be read by offset"));
+        return Err(Error::file(
+            path,
+            "it is neither a file nor a folder, so it cannot be read by offset; if it is a pipe, save it to a file \
+             first",
+        ));
     }
     if let Some(name) = stated {
         return Ok(LISTED.iter().find(|format| format.name == name));
@@ -73,9 +77,14 @@ pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Fo
         return Ok(Some(format));
     }
     match &*path.extension().unwrap_or_default().to_string_lossy() {
-        "yaml" | "yml" => return Err(Error::file(path, "this is no corpus; read a recipe with `Loader.from_recipe`")),
+        "yaml" | "yml" => {
+            return Err(Error::file(path, "this is a recipe, not a corpus; load it with `Loader.from_recipe`"));
+        }
         extension if extensions::is_audio(extension) => {
-            return Err(Error::file(path, "this is one clip, and no corpus; name its folder, or a manifest"));
+            return Err(Error::file(
+                path,
+                "this is one clip, not a corpus; pass its folder, or a manifest that lists it",
+            ));
         }
         _ => {}
     }
@@ -93,7 +102,7 @@ pub(super) fn of(path: &Path, stated: Option<&str>) -> Result<Option<&'static Fo
     if matches!(line.trim_ascii(), b"{" | b"[" | [b'[', b'{', ..]) {
         return Err(Error::file(
             path,
-            "this is one JSON value; a manifest in JSON has one object a line, and a row each",
+            "this is one JSON value, not JSON Lines; write each row as an object on a line of its own",
         ));
     }
     Ok(None)

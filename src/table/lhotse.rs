@@ -43,7 +43,10 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
         let cut = match serde_json::from_str::<Object>(line) {
             Ok(cut) => cut,
             Err(_) if number == 1 && line.trim_start().starts_with('[') => {
-                return Err(Error::file(&path, "it is one JSON list; have Lhotse save it under a name in .jsonl.gz"));
+                return Err(Error::file(
+                    &path,
+                    "it is one JSON list; have Lhotse save it again under a name that ends in .jsonl.gz",
+                ));
             }
             Err(error) => {
                 let cause = error.to_string().replace(" at line 1 column ", " at column ");
@@ -66,7 +69,8 @@ pub(super) fn refusal(cut: &Object) -> Option<String> {
         None => other_manifest(cut).map(|what| {
             format!(
                 "it holds Lhotse's {what}, not cuts; make those with `lhotse cut simple -r RECORDINGS -s SUPERVISIONS \
-                 cuts.jsonl.gz`, and for a row an utterance, `lhotse cut trim-to-supervisions --discard-overlapping`"
+                 cuts.jsonl.gz`, and to get one row for each utterance, `lhotse cut trim-to-supervisions \
+                 --discard-overlapping`"
             )
         }),
     }

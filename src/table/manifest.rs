@@ -93,7 +93,8 @@ impl Parser {
     fn new(header: Header, columns: &Columns, cells: &[String]) -> Result<Self> {
         let audio = columns.source("audio")?;
         if !audio.is_known() {
-            let (all, advice) = (shown(columns.names), "name it, as in `columns: {audio: recording}`");
+            let all = shown(columns.names);
+            let advice = "name it, as in `columns: {audio: recording}`, or add a header if there is none";
             return Err(Error::invalid(format!("there is no column of audio files among {all}; {advice}")));
         }
         let mut mapping = Mapping::new(columns, cells, ByName::All)?;

@@ -101,7 +101,10 @@ impl Table {
         self.origin.as_ref().map_or(Ok(()), |origin| origin.open_again())?;
         match exists(file) {
             true => Ok(()),
-            false => Err(Error::file(&self.path, "it has changed since it was indexed, and its earlier rows are gone")),
+            false => Err(Error::file(
+                &self.path,
+                "it has changed since it was indexed, and its earlier rows are gone; start the job again",
+            )),
         }
     }
 
@@ -152,7 +155,12 @@ impl Table {
         }
         let lines_of = |number| self.read_chunk(number).map(|chunk| chunk.lines().count() as u64);
         let number = (0..chunk).map(lines_of).sum::<Result<u64>>()? + u64::from(line_in_chunk);
-        Err(Error::line(&self.path, number, "this is a second header, with other columns; list the files apart"))
+        Err(Error::line(
+            &self.path,
+            number,
+            "this is a second header, with other columns; split the file here, and list the parts as separate \
+             manifests",
+        ))
     }
 
     /// Whether this line is a row: neither blank, nor the header or above it, nor marked to be left out.

@@ -18,7 +18,7 @@ pub(super) fn is_command(path: &Path) -> bool {
 /// As [`io::locate`].
 fn locate(path: &Path) -> Result<PathBuf> {
     match is_command(path) {
-        true => Err(Error::file(path, "commands are never run")),
+        true => Err(Error::file(path, "commands are never run; name the files or URLs that the command reads")),
         false => io::locate(path),
     }
 }

@@ -67,7 +67,7 @@ impl PlainText {
         self.line_len = memchr::memrchr(b'\n', block).map_or(self.line_len + block.len(), |end| block.len() - end);
         self.room = self.room.saturating_sub(block.len() as u64);
         if self.room == 0 {
-            return Err(Error::file(path, "it expands beyond the limit; unpack it first"));
+            return Err(Error::file(path, "it expands beyond the limit of 100 times its size; unpack it first"));
         }
         if self.line_len > LONGEST_LINE {
             return Err(Error::file(path, "a line is over 16 MiB long"));

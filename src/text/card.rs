@@ -75,7 +75,7 @@ impl Card {
                 ..base
             };
         }
-        Err(Error::file(Path::new(model), "its chain of bases never ends"))
+        Err(Error::file(Path::new(model), "its chain of bases never ends; check each card's `base` for a loop"))
     }
 
     /// A card, and its folder if it is a file.

@@ -116,6 +116,6 @@ fn download(url: &str, path: &Path, progress: &Progress) -> Result<()> {
     };
     // A proxy's page of apologies must not be kept for good.
     sentencepiece_rust::SentencePieceProcessor::from_bytes(&bytes)
-        .map_err(|cause| Error::invalid(format!("the answer is no SentencePiece model ({cause})")))?;
+        .map_err(|cause| Error::invalid(format!("the answer is not a SentencePiece model ({cause})")))?;
     crate::io::atomic::write(path, &bytes)
 }

@@ -36,7 +36,7 @@ pub(crate) enum Former {
 impl Pieces {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let bytes = crate::io::read(path)?;
-        let refused = |cause| Error::file(path, format!("this is no SentencePiece model that can be used: {cause}"));
+        let refused = |cause| Error::file(path, format!("this is not a usable SentencePiece model: {cause}"));
         let quick = catch(|| SentencePieceProcessor::from_bytes(&bytes).map_err(Error::invalid)).map_err(refused)?;
         let (len, own) = (quick.piece_size(), quick.vocab());
         let of_kind = |kind| (0..len as i32).filter(move |&id| own.kind(id) == Some(kind));

@@ -259,9 +259,16 @@ fn a_newcomers_slips_are_named() {
     let with = |data: &str| loader(&corpus, &format!("batch_size: 1; data: {data}"));
     assert_fails(with("{path: a.tsv, columns: {txt: tgt_text}}"), &["\"txt\"", "nearest known one is \"text\""]);
     assert_fails(with("{path: a.tsv, columns: {stop: tgt_text}}"), &["\"stop\", which no output reads", "end"]);
-    assert_fails(with("a0.wav"), &["name its folder"]);
+    assert_fails(with("a0.wav"), &["pass its folder"]);
     assert_fails(with("recipe.yaml"), &["from_recipe"]);
     rankwise(corpus.folder(), "warm a.tsv --cache cache").failed(&["init DIR --data"]);
+    assert_fails(with("{path: a.tsv, root: elsewhere}"), &["no row is left", "set `root`"]);
+    corpus.write("header.tsv", "audio\n");
+    assert_fails(with("header.tsv"), &["no rows at all"]);
+
+    corpus.write("forms.yaml", "general: {data: a.tsv}\nseamless: {manifest_list: a}\n");
+    assert_fails(Settings::load(corpus.path("forms.yaml"), "seamless"), &["\"manifest_list\"", "UnityDataLoader"]);
+    assert_fails(rankwise::speech::Recipe::load(corpus.path("forms.yaml"), "general"), &["Loader.from_recipe"]);
 
     corpus.write("a0.txt", "one");
     assert_fails(with(".; on_bad_row: fail"), &["\"a1\": it has no text"]);

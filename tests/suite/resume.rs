@@ -95,7 +95,7 @@ fn a_state_for_other_data_or_settings_is_refused() {
     let corpus = Corpus::of(&[20]);
     let state = corpus.loader(TEN_STEPS).unwrap().state().unwrap();
     let restore = |keys: &str, state: &LoaderState| corpus.loader(&format!("{TEN_STEPS}; {keys}"))?.restore(state);
-    assert_fails(restore("seed: 1", &state), &["keys for order", "micro_batches", "expected seed: 0, found seed: 1"]);
+    assert_fails(restore("seed: 1", &state), &["for order", "micro_batches", "expected seed: 0, found seed: 1"]);
     assert_fails(restore("batch_ranks: 2", &state), &["batch_ranks", "the recipe's 2"]);
     let mut newer = serde_json::to_value(&state).unwrap();
     newer["format_version"] = 99.into();

@@ -107,7 +107,7 @@ fn a_published_models_tokenizer_is_downloaded_once() {
     inspect(&[("REQUESTS_CA_BUNDLE", "spm.model")]).failed(&["spm.model", "no certificate"]);
 
     inspect(&[]).failed(&["403", "model_dir"]);
-    inspect(&[]).failed(&["no SentencePiece model"]);
+    inspect(&[]).failed(&["not a SentencePiece model"]);
     inspect(&[("HF_TOKEN", "made-up")]).succeeded();
     let request = "GET /facebook/seamless-m4t-large/resolve/main/tokenizer.model HTTP/1.1";
     crate::support::assert_contains(&server.join().unwrap()[3], &[request, "Bearer made-up"]);

@@ -85,7 +85,7 @@ fn a_stale_cache_is_refused_and_replaced_only_on_request() {
     let before = files(&corpus.path("cache"));
     assert_fails(corpus.loader(&format!("{}; cache_dir: cache", KEYS.replace('2', "3"))), &["batch_ranks"]);
     let reseeded = format!("{KEYS}; cache_dir: cache; seed: 1");
-    assert_fails(corpus.loader(&reseeded), &["stale", "keys for order"]);
+    assert_fails(corpus.loader(&reseeded), &["stale", "settings for order"]);
     let refusal = rankwise(corpus.folder(), WARM).failed(&["--overwrite"]);
     assert_contains(refusal.json()["error"].as_str().unwrap(), &["stale"]);
     assert!(files(&corpus.path("cache")) == before);

@@ -68,9 +68,9 @@ impl Credentials {
             (true, Some("SignatureDoesNotMatch" | "InvalidAccessKeyId" | "InvalidToken"), _) => {
                 "the key's id, its secret or its token is wrong".into()
             }
-            (true, ..) => {
-                "check the credentials' rights; S3 also says this of a missing object to those who may not list".into()
-            }
+            (true, ..) => "check the credentials' rights; without s3:ListBucket, S3 also gives this answer for a \
+                           missing object"
+                .into(),
             (false, _, Some(profile)) => {
                 format!("AWS_PROFILE is {profile:?}, and no such profile in ~/.aws has credentials")
             }

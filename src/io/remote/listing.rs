@@ -72,7 +72,11 @@ pub(in crate::io) fn list(storage: &Storage, folder: &Arc<Path>, depth: Depth) -
             let text = client.ask(storage, &address, &query, None, attempt)?.body_mut().read_to_vec();
             let text = text.map_err(|cause| outage(format!("the answer broke off: {cause}")))?;
             let page = quick_xml::de::from_reader(&text[..]);
-            page.map_err(|_| Failure::Doubtful(io::Error::other("the server's answer is no list of a bucket")))
+            page.map_err(|_| {
+                Failure::Doubtful(io::Error::other(
+                    "the server's answer is not a bucket listing; check AWS_ENDPOINT_URL",
+                ))
+            })
         })?;
         let objects = page.contents.into_iter().map(|entry| (entry.key, Some(stamp(entry.size, &entry.e_tag))));
         for (key, object) in objects.chain(page.common_prefixes.into_iter().map(|folder| (folder.prefix, None))) {

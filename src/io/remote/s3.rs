@@ -60,7 +60,8 @@ impl S3 {
             bucket_url(self.endpoint.as_deref(), &self.region_of(bucket), bucket),
             key.join("/")
         );
-        let wrong = || io::Error::other("the S3 endpoint is not a URL such as https://host:9000");
+        let wrong =
+            || io::Error::other("the S3 endpoint is not a URL such as https://host:9000; check AWS_ENDPOINT_URL");
         url.parse().ok().filter(|uri: &Uri| uri.scheme().is_some()).ok_or_else(|| Failure::Settled(wrong()))
     }
 

@@ -102,8 +102,10 @@ fn check_cells(cells: &[String], tables: &[Table]) -> Result<()> {
         Some(place) => {
             let (name, known) = (&cells[place], tables[0].cell_names());
             let nearest = suggest(name, known.iter().map(String::as_str));
-            let cause =
-                format!("an output needs the column {name:?}, which is not there{nearest}; `columns` can name another");
+            let cause = format!(
+                "an output needs the column {name:?}, which is not there{nearest}; remove that output, or say which \
+                 column to use, as in `columns: {{{name}: COLUMN}}`"
+            );
             Err(Error::file(&tables[0].path, cause))
         }
         None => Ok(()),
@@ -150,7 +152,8 @@ impl Blueprint for Settings {
                 outputs.retain(|(name, _)| name != "text");
                 if rank == 0 && sources.iter().any(|source| has_text(&source)) {
                     warn(format_args!(
-                        "{} has no text, so batches hold none for the other corpora either",
+                        "{} has no text, so batches hold none for the other corpora either; if it has a column of \
+                         text, name that with `columns: {{text: COLUMN}}`",
                         source.name
                     ));
                 }

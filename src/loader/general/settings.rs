@@ -9,17 +9,21 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::error::{Error, Result};
 use crate::io::keys::{self, null_as_default, null_as_default_of, resolve_path};
-use crate::io::section::read_section;
+use crate::io::section::{advise_on_keys, read_section};
 use crate::io::text::suggest;
 use crate::loader::policy::{OnBadRow, Policy, check_counts};
 use crate::output::{Augment, Crops, Offset, Output};
 use crate::table::{Corpus, one_or_several};
 
 const DATALOADERS_KEYS: [(&str, &str); 3] = [
-    ("drop_last", "every rank gets the same number of batches, and `is_filler` marks one that should not count"),
-    ("num_workers", "it works on threads, and `num_threads` says how many"),
-    ("pin_memory", "`device` pins each batch and copies it"),
+    ("drop_last", "every rank already gets the same number of batches, and `is_filler` marks rows to leave out"),
+    ("num_workers", "it loads on threads of its own, so set `num_threads` instead"),
+    ("pin_memory", "set `device` instead, which pins each batch and copies it to the GPU"),
 ];
+
+const SEAMLESS_KEYS: [&str; 4] = ["audio", "manifest_list", "manifest_list_path", "manifest_path_prefix"];
+const WRONG_FORM: &str = "a Loader's recipe names its corpus under `data`, and `rankwise init DIR --data CORPUS` \
+                          writes one; load a SeamlessM4T recipe with UnityDataLoader (SpeechLoader in Rust)";
 
 /// What a [`Loader`](crate::Loader) loads, and how. The fields are the keys of a recipe's section, which
 /// `docs/loader.md` describes.
@@ -155,7 +159,7 @@ impl<'de> Deserialize<'de> for Channels {
             given if given == "mean" => Ok(Self::Mean),
             given if given == "first" => Ok(Self::First),
             given if given == 2 || given == "2" => Ok(Self::Stereo),
-            given => Err(D::Error::custom(format!("channels is mean, first or 2, not {given}"))),
+            given => Err(D::Error::custom(format!("channels is mean, first or 2, not {given}; for mono, use mean"))),
         }
     }
 }
@@ -179,7 +183,8 @@ impl Settings {
     ///
     /// Relative paths in it are made absolute against the file's folder.
     pub fn load(path: impl AsRef<Path>, section: &str) -> Result<Self> {
-        let (mut settings, folder) = read_section::<Self>(path.as_ref(), section)?;
+        let (mut settings, folder) = read_section::<Self>(path.as_ref(), section)
+            .map_err(|error| advise_on_keys(error, &SEAMLESS_KEYS, WRONG_FORM))?;
         let resolved = settings.resolve_paths(&folder);
         resolved.map(|()| settings).map_err(|cause| Error::file(path.as_ref(), format!("{section}: {cause}")))
     }
@@ -194,7 +199,7 @@ impl Settings {
             }
             if let Some((_, advice)) = DATALOADERS_KEYS.iter().find(|(name, _)| name == key) {
                 return Err(Error::invalid(format!(
-                    "{key} is a DataLoader's key, and a Loader has none such; {advice}"
+                    "{key} is an argument of torch's DataLoader, which a Loader does not take; {advice}"
                 )));
             }
             if known.get(key).is_none() {
@@ -233,10 +238,13 @@ impl Settings {
     /// Checks what can be checked without opening a file.
     pub(super) fn validate(&self) -> Result<()> {
         if self.data.is_empty() {
-            return Err(Error::invalid("`data` names no corpus"));
+            return Err(Error::invalid("`data` names no corpus; set it to a folder of audio, a manifest or shards"));
         }
         if self.batch_size.is_some() == self.batch_seconds.is_some() {
-            let advice = if self.batch_size.is_some() { "; None turns off a recipe's" } else { "" };
+            let advice = match self.batch_size {
+                Some(_) => "; if the recipe sets the one that you do not want, pass None for it",
+                None => ", such as batch_size=16 or batch_seconds=200",
+            };
             let rule = "set exactly one of batch_size (rows) and batch_seconds (padded seconds)";
             return Err(Error::invalid(format!("{rule}{advice}")));
         }
@@ -272,7 +280,9 @@ impl Settings {
             return Err(Error::invalid("`crops: by_duration` needs crop_seconds"));
         }
         if self.crop_seconds.is_some() && self.outputs.contains_key(Offset::NAME) {
-            return Err(Error::invalid("with crop_seconds, the name \"offset\" is taken; give this output another"));
+            return Err(Error::invalid(
+                "with crop_seconds, the name \"offset\" is taken by the crop's start; rename that output",
+            ));
         }
         let bins = self.outputs.values().filter_map(|output| match output {
             Output::Fbank(features) => Some(features.bins),
@@ -282,7 +292,8 @@ impl Settings {
         match (&self.augment.spec_augment, bins.min()) {
             (Some(_), None) => {
                 return Err(Error::invalid(
-                    "augment.spec_augment masks features, and no output is `fbank` or `whisper`",
+                    "augment.spec_augment masks features, and no output is `fbank` or `whisper`; add such an output, \
+                     or turn spec_augment off",
                 ));
             }
             (Some(masks), Some(bins)) if masks.num_feature_masks > 0 && masks.features_mask_size as usize > bins => {
@@ -301,7 +312,7 @@ impl Settings {
             None if weights.is_empty() => Ok(()),
             None if self.mix_temperature.is_some() => Err(Error::invalid("set weights or mix_temperature, not both")),
             None if weights.len() == self.data.len() && weights.iter().all(|&weight| weight == 0.0) => {
-                Err(Error::invalid("every corpus has a weight of 0"))
+                Err(Error::invalid("every corpus has a weight of 0; give at least one a weight above 0"))
             }
             None => Ok(()),
         }
@@ -312,10 +323,15 @@ impl Settings {
             let is_lengths = name.strip_suffix("_lengths").is_some_and(|other| self.outputs.contains_key(other));
             // A cache marks a row that failed with `error`.
             if is_lengths || ["id", "is_filler", "error"].contains(&name.as_str()) {
-                return Err(Error::invalid(format!("the name {name:?} is taken; give this output another")));
+                return Err(Error::invalid(format!(
+                    "the name {name:?} is taken by one of rankwise's own fields; rename that output"
+                )));
             }
             if matches!(output, Output::Tokens(tokens) if tokens.model.as_os_str().is_empty()) {
-                return Err(Error::invalid(format!("output {name}: set `model` to a SentencePiece model's path")));
+                return Err(Error::invalid(format!(
+                    "output {name}: set `model` to a SentencePiece model's path; for any other tokenizer, use a \
+                     `transform`"
+                )));
             }
         }
         Ok(())

@@ -58,7 +58,8 @@ pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, thr
     }
     if let (Some(portable), [first, ..], 0) = (&indexer.job.common.folders.portable_index, &stale[..], group.rank()) {
         warn(format_args!(
-            "{} has no index for {} of the tables, such as {}, with these settings; they are indexed now",
+            "{} has no index for {} of the tables, such as {}, with these settings; they are indexed now, and \
+             running `rankwise index` again would save later jobs that work",
             portable.display(),
             stale.len(),
             indexer.job.tables[*first].path.display(),
@@ -78,7 +79,11 @@ pub(in crate::loader) fn open_indexes(indexer: &Arc<Indexer>, group: &Group, thr
     }
     let check = |(index, table): (Option<IndexFile>, &Table)| match index {
         Some(index) if Stamp::of(&table.text_path)? == table.stamp => Ok(index),
-        _ => Err(Error::file(&table.path, "it changed while it was being indexed, or differs between the ranks")),
+        _ => Err(Error::file(
+            &table.path,
+            "it changed while it was being indexed, or differs between the ranks; check that all ranks see the same \
+             file, and start the job again",
+        )),
     };
     group.agree(TASK, found.into_iter().zip(&indexer.job.tables).map(check).collect::<Result<_>>())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Recipe;
 use crate::error::{Error, Result};
 use crate::io::keys::resolve_path;
-use crate::io::section::read_section;
+use crate::io::section::{advise_on_keys, read_section};
 use crate::text::Card;
 
 #[derive(serde::Deserialize)]
@@ -18,7 +18,9 @@ impl Recipe {
     ///
     /// Relative paths in it are made absolute against the file's folder.
     pub fn load(path: impl AsRef<Path>, section: &str) -> Result<Self> {
-        let (mut recipe, folder) = read_section::<Self>(path.as_ref(), section)?;
+        let advice = "a section with `data` is not a SeamlessM4T recipe, so load it with `Loader.from_recipe`";
+        let (mut recipe, folder) =
+            read_section::<Self>(path.as_ref(), section).map_err(|error| advise_on_keys(error, &["data"], advice))?;
         if recipe.manifest_list.as_ref().is_some_and(|name| name.parse::<f64>().is_ok()) {
             // A name such as 2024.10 keeps its spelling only where nothing but a string is asked for.
             let spelt = read_section::<SpeltList>(path.as_ref(), section).map(|(spelt, _)| spelt.manifest_list);

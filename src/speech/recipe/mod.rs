@@ -197,7 +197,7 @@ fn names<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<String>, D
     let name = |name: Json| match name {
         Json::String(name) => Ok(name),
         Json::Number(_) | Json::Bool(_) => Ok(name.to_string()),
-        _ => Err(serde::de::Error::custom(format!("{name} is no manifest's name"))),
+        _ => Err(serde::de::Error::custom(format!("{name} is not a manifest's name"))),
     };
     match Json::deserialize(value)? {
         Json::Null => Ok(None),
@@ -291,7 +291,9 @@ impl Recipe {
             (Mix::Temperature, "temperature", self.mix_temperature.is_some()),
         ] {
             if given != (self.mix == mix) {
-                return Err(Error::invalid(format!("`mix: {name}` and `mix_{name}` go together, and only one is set")));
+                return Err(Error::invalid(format!(
+                    "`mix: {name}` and `mix_{name}` go together, and only one is set; set both or neither"
+                )));
             }
         }
         Ok(())

@@ -76,7 +76,7 @@ impl ParquetFile {
         let end = file.len().saturating_sub(8);
         let len = match file.read(end, file.len() - end)?[..] {
             [a, b, c, d, b'P', b'A', b'R', b'1'] => u64::from(u32::from_le_bytes([a, b, c, d])),
-            [.., b'P', b'A', b'R', b'E'] => return malformed("it is encrypted"),
+            [.., b'P', b'A', b'R', b'E'] => return malformed("it is encrypted; write it again without encryption"),
             _ => return malformed("it does not end as a Parquet file does: it is cut short, or is something else"),
         };
         if len > end.min(MOST_FOOTER_BYTES) {
