@@ -9,6 +9,7 @@ use bytes::Bytes;
 pub use crate::cache::last_epoch::finish_last_epoch;
 pub use crate::comm::foreign::{Transfer, Wire, connect, default_deadline};
 pub use crate::comm::launch::Meeting;
+pub use crate::comm::roll_call::Roll;
 use crate::comm::{Group, Launch};
 pub use crate::error::send_warnings_to;
 use crate::error::{Error, Result};
@@ -16,9 +17,11 @@ pub use crate::interrupt::interruptible;
 pub use crate::loader::engine::{Cursor, Observer};
 use crate::loader::{Batch, Loader, Settings};
 use crate::speech::SpeechLoader;
+pub use crate::store::records::gather::send_buffer;
 use crate::store::{Record, RecordStore, Schema};
 use crate::tensor::{DType, Strided, Tensor, TensorRef};
 pub use crate::train::buckets::{Bucket, Role, Slot};
+pub use crate::train::replicas::ModelHasher;
 pub use crate::train::schedule::{Finish, Schedule, Task};
 pub use crate::train::weights::{loss_scale, share};
 
@@ -78,21 +81,6 @@ pub fn check_root(group: &Group, root: usize) -> Result<()> {
 /// Fails on every rank unless all have the same `value`.
 pub fn expect_same(group: &Group, what: &str, value: &str) -> Result<()> {
     group.expect_same(what, value)
-}
-
-/// Moves `len` bytes from one rank's `outgoing` to another's `incoming`, in rounds that all ranks enter.
-pub fn hand_over(
-    group: &Group,
-    len: usize,
-    (from, outgoing): (usize, &[u8]),
-    (to, incoming): (usize, &mut [u8]),
-) -> Result<()> {
-    const ROUND: usize = 64 << 20;
-    let wrong = (group.rank() == from && outgoing.len() != len) || (group.rank() == to && incoming.len() != len);
-    group.agree("gathering stores", if wrong { Err(Error::invalid("the store changed meanwhile")) } else { Ok(()) })?;
-    let (mut outgoing, mut incoming) = (outgoing.chunks(ROUND), incoming.chunks_mut(ROUND));
-    (0..len.div_ceil(ROUND))
-        .try_for_each(|_| group.hand_over("gathering stores", (from, outgoing.next()), (to, incoming.next())))
 }
 
 /// Checks a whole record, and returns its fields' bytes in the order stored.

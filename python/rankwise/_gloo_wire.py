@@ -21,7 +21,7 @@ from rankwise.errors import StalledError
 TICK = timedelta(milliseconds=50)
 # gloo's own timeouts close the connections and name nobody, so the core keeps the deadline.
 FOR_EVER = timedelta(days=20)
-SECONDS_TO_ANSWER = 1.0
+SECONDS_UNTIL_LATE = 0.5
 RANKS_IN_A_KEY = 60
 
 
@@ -30,6 +30,7 @@ class GlooWire:
         self._rank, self._size, self._calls, self._process = rank, size, 0, os.getpid()
         self._store = store
         self._work: Any = None
+        self._answered = False
         self._meet()
         self._gloo: Any = dist.ProcessGroupGloo(dist.PrefixStore("gloo", self._store), rank, size, FOR_EVER)
         atexit.register(self._close)
@@ -43,8 +44,8 @@ class GlooWire:
     def _meet(self) -> None:
         """Making the group blocks until all ranks do."""
         start, deadline = time.monotonic(), _native.default_deadline()
-        self._answer()
-        while missing := self._absent():
+        self.call()
+        while missing := self.absent():
             waited = time.monotonic() - start
             if deadline is not None and waited > deadline:
                 names = f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing))}"
@@ -53,12 +54,19 @@ class GlooWire:
                 raise error
             time.sleep(min(0.002 + waited / 8, 0.5))
 
-    def _answer(self) -> None:
-        """Sets this rank's bit for the current call. Only calls that are late touch the store."""
-        self._store.add(f"{self._calls}/{self._rank // RANKS_IN_A_KEY}", 1 << self._rank % RANKS_IN_A_KEY)
-        self._answered = True
+    def call(self) -> None:
+        """gloo cannot send what nobody waits for. So each rank sets its bit in the store, without being asked."""
+        if not self._answered:
+            self._store.add(f"{self._calls}/{self._rank // RANKS_IN_A_KEY}", 1 << self._rank % RANKS_IN_A_KEY)
+            self._answered = True
 
-    def _absent(self) -> list[int]:
+    def answer(self) -> bool:
+        """Only collectives that are late touch the store."""
+        if time.monotonic() - self._started > SECONDS_UNTIL_LATE:
+            self.call()
+        return False
+
+    def absent(self) -> list[int]:
         keys = [self._store.add(f"{self._calls}/{key}", 0) for key in range(-(-self._size // RANKS_IN_A_KEY))]
         return [rank for rank in range(self._size) if not keys[rank // RANKS_IN_A_KEY] >> rank % RANKS_IN_A_KEY & 1]
 
@@ -73,22 +81,9 @@ class GlooWire:
         with contextlib.suppress(RuntimeError):
             self._work.wait(TICK)
         if not self._work.is_completed():
-            if not self._answered and time.monotonic() - self._started > SECONDS_TO_ANSWER / 2:
-                self._answer()
             return None
         self._work.wait()  # raises the failure, if there was one
         return ctypes.string_at(self._all.data_ptr(), self._all.numel())
-
-    def missing(self, is_last_call: bool) -> list[int] | None:
-        if not self._answered:
-            self._answer()
-        if is_last_call:
-            time.sleep(SECONDS_TO_ANSWER)
-        if self._work.is_completed():
-            with contextlib.suppress(RuntimeError):
-                self._work.wait()
-                return None
-        return self._absent()
 
     def broadcast(self, view: memoryview, root: int, seconds: float | None) -> None:
         options = dist.BroadcastOptions()

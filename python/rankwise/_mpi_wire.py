@@ -16,7 +16,6 @@ from rankwise import _native
 
 DATA, CALL, HERE = range(3)
 TICK = 0.05
-SECONDS_TO_ANSWER = 1.0
 SECONDS_TO_ABORT = 5.0
 TYPES = {"float32": MPI.FLOAT, "float64": MPI.DOUBLE, "int32": MPI.INT32_T, "int64": MPI.INT64_T}
 
@@ -59,7 +58,7 @@ def abort_on_uncaught_exceptions(world: Any) -> None:
 
 class MpiWire:
     def __init__(self, world: Any) -> None:
-        self._world, self._called = world, -float("inf")
+        self._world = world
         self._comm, request = world.Idup()
         self._finish(request, _native.default_deadline(), "connecting the ranks")
 
@@ -84,7 +83,6 @@ class MpiWire:
         while not self._request.Test():
             now = time.monotonic()
             if now > end:
-                self._answer()
                 return None
             time.sleep(0 if now - self._started < 0.002 else 0.0005)
         return bytes(self._all)
@@ -99,25 +97,22 @@ class MpiWire:
     def _post(self, tag: int, to: int) -> None:
         self._comm.Isend([None, MPI.BYTE], to, tag).Free()
 
-    def _answer(self) -> None:
-        for caller in self._take(CALL):
-            self._post(HERE, caller)
-            self._called = time.monotonic()
+    def _others(self) -> set[int]:
+        return set(range(self._comm.size)) - {self._comm.rank}
 
-    def missing(self, is_last_call: bool) -> list[int] | None:
-        # Ranks take turns by number and give way to a caller, so that one of them reports, not a thousand.
-        time.sleep(0.02 * self._comm.rank.bit_length())
-        self._answer()
-        if not is_last_call and time.monotonic() - self._called < 3 * SECONDS_TO_ANSWER:
-            return None
+    def call(self) -> None:
         self._take(HERE)
-        absent, end = set(range(self._comm.size)) - {self._comm.rank}, time.monotonic() + SECONDS_TO_ANSWER
-        for rank in absent:
+        for rank in self._others():
             self._post(CALL, rank)
-        while time.monotonic() < end:
-            if self.poll() is not None:
-                return None
-        return sorted(absent.difference(self._take(HERE)))
+
+    def answer(self) -> bool:
+        callers = self._take(CALL)
+        for caller in callers:
+            self._post(HERE, caller)
+        return bool(callers)
+
+    def absent(self) -> list[int]:
+        return sorted(self._others().difference(self._take(HERE)))
 
     def broadcast(self, view: memoryview, root: int, seconds: float | None) -> None:
         self._finish(self._comm.Ibcast([view, MPI.BYTE], root), seconds)

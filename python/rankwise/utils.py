@@ -7,7 +7,6 @@ row, or is the first of ids that count up.
 
 import copy
 import functools
-import hashlib
 import json
 import logging
 import operator
@@ -56,11 +55,9 @@ _T = TypeVar("_T")
 
 def model_hash(model: torch.nn.Module) -> str:
     """The SHA-1 of the parameters' bytes, in their order."""
-    digest = hashlib.sha1()
-    for parameter in model.parameters():
-        values = _dtensor.whole(parameter).detach().cpu().contiguous()
-        digest.update(values.view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    # As bytes, so that the core need not know the dtype.
+    values = (_dtensor.whole(parameter).detach().cpu().contiguous() for parameter in model.parameters())
+    return _native.model_hash(each.view(-1).view(torch.uint8) for each in values)
 
 
 def dict_from_config(cfg: Any) -> dict[Any, Any]:

@@ -29,7 +29,7 @@ impl Group {
 
     #[staticmethod]
     fn connect(py: Python, rank: usize, size: usize, wire: Py<PyAny>, is_mpi: bool) -> PyResult<Self> {
-        let wire = PythonWire { wire, name: if is_mpi { "mpi4py" } else { "torch.distributed" } };
+        let wire = PythonWire::new(wire, if is_mpi { "mpi4py" } else { "torch.distributed" });
         call(py, || binding::connect(rank, size, Box::new(wire))).map(Self)
     }
 
@@ -103,7 +103,7 @@ impl Group {
         incoming: &Bound<PyAny>,
     ) -> PyResult<()> {
         let (py, outgoing, mut incoming) = (outgoing.py(), from_torch(outgoing)?, Writable::new(incoming)?);
-        call(py, || binding::hand_over(&self.0, len, (from, outgoing.as_bytes()), (to, incoming.bytes())))
+        call(py, || binding::send_buffer(&self.0, len, (from, outgoing.as_bytes()), (to, incoming.bytes())))
     }
 
     fn average_metrics(&self, py: Python, metrics: Vec<(String, f64)>, weight: f64) -> PyResult<BTreeMap<String, f64>> {

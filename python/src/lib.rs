@@ -47,6 +47,8 @@ mod _native {
     #[pymodule_export]
     use crate::storage::{FileStore, Schema};
     #[pymodule_export]
+    use crate::tensor::model_hash;
+    #[pymodule_export]
     use crate::value::{load, save};
     #[pymodule_export]
     use crate::wire::is_in_collective;

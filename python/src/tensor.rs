@@ -195,3 +195,14 @@ impl Writable {
         TensorMut::from_bytes(dtype, &shape, self.bytes())
     }
 }
+
+/// Holds one parameter at a time, so a model on a GPU need not fit the host.
+#[pyfunction]
+pub(crate) fn model_hash(parameters: &Bound<PyAny>) -> PyResult<String> {
+    let mut hasher = binding::ModelHasher::default();
+    for parameter in parameters.try_iter()? {
+        let tensor = from_torch(&parameter?)?;
+        parameters.py().detach(|| hasher.add(tensor.as_bytes()));
+    }
+    Ok(hasher.finish())
+}

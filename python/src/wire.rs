@@ -1,11 +1,11 @@
-//! The core's wire, over one of `rankwise._wires`.
+//! The core's wire, over `rankwise._gloo_wire` or `rankwise._mpi_wire`.
 
 use std::time::Duration;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use rankwise::binding::{self, Transfer, Wire};
+use rankwise::binding::{self, Roll, Transfer, Wire};
 
 use crate::call::tell;
 
@@ -20,13 +20,38 @@ pub(crate) fn is_in_collective() -> bool {
 }
 
 pub(crate) struct PythonWire {
-    pub(crate) wire: Py<PyAny>,
-    pub(crate) name: &'static str,
+    wire: Py<PyAny>,
+    name: &'static str,
+    /// What a roll call raised, such as Ctrl-C. The next poll reports it.
+    failure: Option<rankwise::Error>,
 }
 
 impl PythonWire {
+    pub(crate) fn new(wire: Py<PyAny>, name: &'static str) -> Self {
+        Self { wire, name, failure: None }
+    }
+
     fn with<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> rankwise::Result<T> {
         Python::attach(|py| call(self.wire.bind(py)).map_err(|exception| tell(py, exception)))
+    }
+
+    /// If nobody can be asked, nobody is named.
+    fn or_nobody<T: Default>(&mut self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> T {
+        self.with(call).map_err(|error| _ = self.failure.get_or_insert(error)).unwrap_or_default()
+    }
+}
+
+impl Roll for PythonWire {
+    fn call(&mut self) {
+        self.or_nobody(|wire| wire.call_method0("call").map(drop))
+    }
+
+    fn answer(&mut self) -> bool {
+        self.or_nobody(|wire| wire.call_method0("answer")?.extract())
+    }
+
+    fn absent(&mut self) -> Vec<usize> {
+        self.or_nobody(|wire| wire.call_method0("absent")?.extract())
     }
 }
 
@@ -41,6 +66,7 @@ impl Wire for PythonWire {
     }
 
     fn poll(&mut self, all: &mut [u8]) -> rankwise::Result<bool> {
+        self.failure.take().map_or(Ok(()), Err)?;
         self.with(|wire| match wire.call_method0("poll")?.extract::<Option<Bound<PyBytes>>>()? {
             Some(bytes) if bytes.as_bytes().len() == all.len() => {
                 all.copy_from_slice(bytes.as_bytes());
@@ -50,11 +76,6 @@ impl Wire for PythonWire {
             Some(_) => Ok(Err(binding::invalid("an all-gather gave another size"))),
             None => Ok(Ok(false)),
         })?
-    }
-
-    fn missing(&mut self, is_last_call: bool) -> Option<Vec<usize>> {
-        // If nobody can be asked, nobody is named.
-        self.with(|wire| wire.call_method1("missing", (is_last_call,))?.extract()).unwrap_or(Some(Vec::new()))
     }
 
     fn transfer(&mut self, transfer: Transfer, deadline: Option<Duration>) -> rankwise::Result<()> {

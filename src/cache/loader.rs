@@ -1,6 +1,5 @@
 //! Replaying a cache: each rank reads its slice of each file.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -15,7 +14,7 @@ use crate::error::{Error, Result, warn};
 use crate::io::{Storage, is_url, locate_folder, mended};
 use crate::plan::slice;
 use crate::timing::{Clock, Stage, Timings, in_stage};
-use crate::workers::{Pending, Workers};
+use crate::workers::{Pending, Prefetch, Workers};
 
 /// The batches that slow storage is given a start of.
 const MOST_AHEAD: usize = 32;
@@ -133,7 +132,7 @@ impl CachedBatchLoader {
             epoch,
             workers: Workers::new(threads)?,
             threads,
-            started: VecDeque::new(),
+            started: Prefetch::default(),
             ahead: self.options.prefetch,
             retry: self.options.retry,
         })
@@ -195,7 +194,7 @@ pub struct CachedBatches {
     threads: usize,
     left: Range<u64>,
     /// The first steps of `left`.
-    started: VecDeque<Pending<CachedBatch>>,
+    started: Prefetch<Pending<CachedBatch>>,
     ahead: Option<usize>,
     retry: Duration,
 }
@@ -215,11 +214,12 @@ impl Iterator for CachedBatches {
         let step = self.left.clone().next()?;
         let batch = Arc::clone(&self.epoch.storage).run(|| {
             let ahead = self.ahead.unwrap_or((2 * self.threads).max(self.epoch.storage.rows_ahead().min(MOST_AHEAD)));
-            for step in self.left.clone().take(ahead.saturating_add(1)).skip(self.started.len()) {
+            let first = self.started.next(|started| {
+                let step = self.left.clone().take(ahead.saturating_add(1)).nth(started.len())?;
                 let epoch = Arc::clone(&self.epoch);
-                self.started.push_back(self.workers.submit(move |()| epoch.load(step)));
-            }
-            let first = self.started.pop_front().map_or_else(|| self.epoch.load(step), Pending::wait);
+                Some(self.workers.submit(move |()| epoch.load(step)))
+            });
+            let first = first.map_or_else(|| self.epoch.load(step), Pending::wait);
             retry(self.retry, first, || self.epoch.load(step))
         });
         self.left.start += 1;

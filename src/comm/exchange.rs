@@ -13,9 +13,6 @@ use super::transport::{Part, Patience, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::workers::lock;
 
-/// The "operation" of a rank that failed outside any collective.
-pub(super) const OWN_CODE: &str = "its own code";
-
 /// A process that cannot allocate this much is about to be aborted anyway.
 const LEAST_ROOM_IN_DOUBT: usize = 4 << 20;
 

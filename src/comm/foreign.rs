@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::group::Group;
 use super::reduce::Reduce;
+use super::roll_call::{Roll, RollCall};
 use super::transport::{Alarm, Part, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -12,15 +13,13 @@ use crate::tensor::DType;
 /// Moves bytes between ranks that make matching calls.
 ///
 /// Only an all-gather waits for ranks to arrive. The other calls follow one, and may block until their `deadline`.
-pub trait Wire: Send {
+pub trait Wire: Roll + Send {
     /// For `doctor`.
     fn name(&self) -> &'static str;
     /// Starts an all-gather of a copy of `own`.
     fn start(&mut self, own: &[u8]) -> Result<()>;
     /// Waits a moment, and says whether it has filled `all`.
     fn poll(&mut self, all: &mut [u8]) -> Result<bool>;
-    /// The ranks that are not in that all-gather; `None` if it is done, or if another rank is about to name them.
-    fn missing(&mut self, is_last_call: bool) -> Option<Vec<usize>>;
     /// Does all of `transfer`, and no longer uses its bytes when it returns.
     fn transfer(&mut self, transfer: Transfer, deadline: Option<Duration>) -> Result<()>;
     /// Leaves the group. It may print `message` and end the job.
@@ -38,12 +37,13 @@ pub enum Transfer<'a> {
 
 struct Foreign {
     wire: Box<dyn Wire>,
+    roll_call: RollCall,
     process: u32,
 }
 
 /// Rank `rank` of `size`, over `wire`. All ranks call it.
 pub fn connect(rank: usize, size: usize, wire: Box<dyn Wire>) -> Result<Group> {
-    Group::connect(rank, size, Box::new(Foreign { wire, process: std::process::id() }))
+    Group::connect(rank, size, Box::new(Foreign { wire, roll_call: RollCall::new(rank), process: std::process::id() }))
 }
 
 /// The deadline that a new group has.
@@ -70,27 +70,29 @@ impl Transport for Foreign {
         if !self.is_ours() {
             return Err(Error::invalid("a forked process cannot use its parent's group"));
         }
-        self.wire.start(own)?;
+        let wire = &mut *self.wire;
+        wire.start(own)?;
         loop {
-            match self.wire.poll(all) {
+            let (alarm, mut failure) = match wire.poll(all) {
                 Ok(true) => return Ok(()),
-                Ok(false) => interrupt::check()?,
-                // The wire knows only the address of a rank that has gone.
-                Err(cause) => {
-                    let Some(rank) = self.wire.missing(true).and_then(|ranks| ranks.first().copied()) else {
-                        return Err(cause);
-                    };
-                    return Err(Error::Rank { rank, operation: watch.operation(), cause: Box::new(cause) });
+                Ok(false) => match interrupt::check().map(|()| self.roll_call.alarm(wire, watch))? {
+                    None => continue,
+                    alarm => (alarm, None),
+                },
+                // The wire knows only the address of a rank that has gone, so the roll is called for that too.
+                Err(cause) => (None, Some(cause)),
+            };
+            let missing = self
+                .roll_call
+                .call(wire, |wire| wire.poll(all).map_err(|cause| _ = failure.get_or_insert(cause)) == Ok(true));
+            match (missing, alarm, failure) {
+                (None, _, None) => return Ok(()),
+                (Some(missing), Some(Alarm::Deadline), _) => return Err(watch.stalled(missing)),
+                (Some(missing), _, None) => watch.warn(&missing),
+                (Some(missing), _, Some(cause)) if !missing.is_empty() => {
+                    return Err(Error::Rank { rank: missing[0], operation: watch.operation(), cause: Box::new(cause) });
                 }
-            }
-            match watch.alarm(watch.waited()) {
-                Some(Alarm::Warning) => self.wire.missing(false).iter().for_each(|missing| watch.warn(missing)),
-                Some(Alarm::Deadline) => {
-                    if let Some(missing) = self.wire.missing(true) {
-                        return Err(watch.stalled(missing));
-                    }
-                }
-                None => {}
+                (_, _, Some(cause)) => return Err(cause),
             }
         }
     }

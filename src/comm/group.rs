@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use super::placement::{Launch, Placement};
-use super::supervise::Status;
+use super::status::Status;
 use super::threads::Threads;
 use super::transport::Transport;
 use crate::error::{Error, Result, warn};

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::exchange::{Exchange, OWN_CODE};
+use super::exchange::Exchange;
 use super::group::Group;
-use super::transport::Patience;
+use super::transport::{OWN_CODE, Patience};
 use crate::error::{Error, Result, print_line, warn};
 use crate::workers::catch;
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::group::Group;
+use super::status::Status;
 use super::transport::{Alarm, Patience, Watch};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
@@ -18,21 +19,6 @@ use crate::scope::{self, Scope};
 use crate::workers::{catch, lock};
 
 const TICK: Duration = Duration::from_millis(100);
-
-/// How far all ranks together have come in some task.
-#[derive(Clone, Copy)]
-pub(crate) struct Status<'a> {
-    pub(crate) task: &'a str,
-    pub(crate) done: u64,
-    /// Zero where there is nothing worth showing.
-    pub(crate) total: u64,
-}
-
-impl<'a> Status<'a> {
-    pub(crate) fn new(task: &'a str, total: u64) -> Self {
-        Self { task, done: 0, total }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Report {

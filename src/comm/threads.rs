@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::exchange::OWN_CODE;
 use super::reduce::{Reduce, fold};
-use super::transport::{Alarm, Part, Transport, Watch};
+use super::transport::{Alarm, OWN_CODE, Part, Transport, Watch};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 use crate::workers::lock;

@@ -7,6 +7,9 @@ use super::reduce::Reduce;
 use crate::error::{Error, Result, name_ranks, warn};
 use crate::tensor::DType;
 
+/// The "operation" of a rank that failed outside any collective.
+pub(super) const OWN_CODE: &str = "its own code";
+
 /// The group has already made sure that all ranks make matching calls, with matching sizes within the message limit.
 ///
 /// A call that has to wait consults its [`Watch`]. After an error the transport is not used again.

@@ -21,7 +21,7 @@ use crate::comm::Group;
 use crate::error::{Error, Result, warn};
 use crate::plan::{Pick, RowRef};
 use crate::timing::Stage;
-use crate::workers::{Pending, Workers, lock};
+use crate::workers::{Pending, Prefetch, Workers, lock};
 
 /// One short step says nothing of the others.
 const STEPS_TO_JUDGE: usize = 3;
@@ -139,11 +139,14 @@ pub(super) struct Fetcher {
     /// The steps taken from the plan, from that batch's on.
     planned: VecDeque<Arc<Step>>,
     /// The batches being made, from that one on.
-    started: VecDeque<(Part, Vec<Pending<Option<Fetched>>>)>,
+    started: Prefetch<Started>,
     /// Of all ranks' batches in the steps so far, how many had no row, and how many there were.
     empty_batches: Option<(usize, usize)>,
     workers: Workers<Scratch>,
 }
+
+/// A batch that is being made, and its jobs.
+type Started = (Part, Vec<Pending<Option<Fetched>>>);
 
 impl Fetcher {
     pub(super) fn new(
@@ -170,7 +173,7 @@ impl Fetcher {
             plan,
             place,
             planned: VecDeque::new(),
-            started: VecDeque::new(),
+            started: Prefetch::default(),
             empty_batches: (group.rank() == 0).then_some((0, 0)),
             workers: Workers::new(dataset.threads)?,
         })
@@ -186,8 +189,10 @@ impl Fetcher {
 
     /// After an error the fetcher must be dropped.
     pub(super) fn next(&mut self, bad_rows: &mut BadRows) -> Result<Option<Batch>> {
-        self.start_ahead();
-        let Some((part, jobs)) = self.started.pop_front() else { return Ok(None) };
+        let mut started = std::mem::take(&mut self.started);
+        let oldest = started.next(|started| self.start_another(started));
+        self.started = started;
+        let Some((part, jobs)) = oldest else { return Ok(None) };
         let Fetched { batch, failures } = part.finish(jobs)?;
         for (place, row, cause) in failures {
             bad_rows.record_own(row, &cause, Draw { epoch: self.epoch, step: self.place.step, place }, self.ranks)?;
@@ -229,26 +234,23 @@ impl Fetcher {
         }
     }
 
-    fn start_ahead(&mut self) {
-        let micro_batches = self.dataset.job.common.micro_batches;
-        while self.started.len() <= self.dataset.job.common.prefetch_batches || self.needs_more_reads() {
-            let ahead = self.place.micro_batch + self.started.len();
-            let (Some(step), micro_batch) = (self.step_ahead(ahead / micro_batches), ahead % micro_batches) else {
-                break;
-            };
-            let share = Share { rank: self.rank, ranks: self.ranks, micro_batch, micro_batches };
-            let part =
-                Part::new(&self.dataset, &step, micro_batch, self.dataset.schedule.places(step.rows.len(), share));
-            let jobs = part.start(&self.workers);
-            self.started.push_back((part, jobs));
+    fn start_another(&mut self, started: &VecDeque<Started>) -> Option<Started> {
+        if started.len() > self.dataset.job.common.prefetch_batches && !self.needs_more_reads(started) {
+            return None;
         }
+        let (micro_batches, ahead) = (self.dataset.job.common.micro_batches, self.place.micro_batch + started.len());
+        let (step, micro_batch) = (self.step_ahead(ahead / micro_batches)?, ahead % micro_batches);
+        let share = Share { rank: self.rank, ranks: self.ranks, micro_batch, micro_batches };
+        let part = Part::new(&self.dataset, &step, micro_batch, self.dataset.schedule.places(step.rows.len(), share));
+        let jobs = part.start(&self.workers);
+        Some((part, jobs))
     }
 
     /// Slow storage needs more reads under way than a few batches have.
-    fn needs_more_reads(&self) -> bool {
+    fn needs_more_reads(&self, started: &VecDeque<Started>) -> bool {
         let (dataset, wanted) = (&self.dataset, self.dataset.storage.rows_ahead());
         let (mut reads, mut samples) = (0, 0);
-        for (part, jobs) in self.started.iter().take(wanted) {
+        for (part, jobs) in started.iter().take(wanted) {
             let len =
                 |pick: &Pick| dataset.job.transforms.len(dataset.catalog.record(pick.row).samples.into(), pick.speed);
             (reads, samples) = (reads + jobs.len().max(1), samples + part.picks.iter().map(len).sum::<u64>());

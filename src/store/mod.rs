@@ -2,7 +2,7 @@
 
 #[cfg(feature = "hdf5")]
 pub mod blocks;
-mod records;
+pub(crate) mod records;
 
 pub(crate) use self::records::SIDE_FILE_SUFFIX;
 pub use self::records::{RankStores, Record, RecordStore, Schema, storage_gather};

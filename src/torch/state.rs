@@ -4,24 +4,24 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use sha1::{Digest, Sha1};
 use tch::nn::VarStore;
 use tch::{Device, Kind, Tensor};
 
 use super::convert::{Compact, dtype_of, from_tch, to_tch};
 use crate::error::{Error, Result};
 use crate::tensor::Value;
+use crate::train::replicas::ModelHasher;
 
 /// Tensors by name, as in a PyTorch `state_dict`.
 pub type State = BTreeMap<String, Tensor>;
 
 /// AudioCraft's `model_hash`: the SHA-1 of the parameters' bytes, in the order given.
 pub fn model_hash(parameters: impl IntoIterator<Item = impl Borrow<Tensor>>) -> Result<String> {
-    let mut hasher = Sha1::new();
+    let mut hasher = ModelHasher::default();
     for parameter in parameters {
-        hasher.update(Compact::on_host(parameter.borrow())?);
+        hasher.add(Compact::on_host(parameter.borrow())?.as_ref());
     }
-    Ok(crate::digest::hex(&hasher.finalize()))
+    Ok(hasher.finish())
 }
 
 /// A copy of every variable on `device`, with no gradient. Floats become `kind`, if one is given.

@@ -10,7 +10,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use super::buckets::Bucket;
-use super::gradients::Gradient;
+use super::gradient::Gradient;
 use super::scaling::{Sum, add_scaled, set_scaled};
 use super::schedule::Schedule;
 use crate::comm::{Exchange, Group, RING_CHUNK, Reduce};

@@ -6,16 +6,18 @@
 pub(crate) mod buckets;
 mod checkpoint;
 mod forecast;
+mod gradient;
 mod gradients;
 mod lane;
 mod metrics;
-mod replicas;
+pub(crate) mod replicas;
 mod scaling;
 pub(crate) mod schedule;
 pub(crate) mod weights;
 
 pub use self::checkpoint::{Checkpoint, load_checkpoint, save_checkpoint};
-pub use self::gradients::{Gradient, GradientStep, GradientSync};
+pub use self::gradient::Gradient;
+pub use self::gradients::{GradientStep, GradientSync};
 pub use self::metrics::average_metrics;
 pub use self::replicas::{broadcast_tensors, expect_same_tensors, model_hash};
 #[cfg(feature = "torch")]

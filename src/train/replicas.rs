@@ -38,7 +38,25 @@ pub(crate) fn checksum(tensor: TensorRef) -> String {
 
 /// AudioCraft's `model_hash`: the SHA-1 of the parameters' bytes, in the order given.
 pub fn model_hash<'a>(parameters: impl IntoIterator<Item = impl Into<TensorRef<'a>>>) -> String {
-    hex(&parameters.into_iter().fold(Sha1::new(), |hasher, tensor| hasher.chain_update(tensor.into().bytes)).finalize())
+    let mut hasher = ModelHasher::default();
+    parameters.into_iter().for_each(|tensor| hasher.add(tensor.into().bytes));
+    hasher.finish()
+}
+
+/// [`model_hash`] a parameter at a time, for those that have to be fetched from a device or from other ranks.
+#[derive(Default)]
+pub struct ModelHasher(Sha1);
+
+impl ModelHasher {
+    /// Takes the next parameter's elements, in C order.
+    pub fn add(&mut self, parameter: &[u8]) {
+        self.0.update(parameter);
+    }
+
+    /// The hash, in hexadecimal.
+    pub fn finish(self) -> String {
+        hex(&self.0.finalize())
+    }
 }
 
 /// Compares each rank's names and descriptions with rank 0's. `kind` says what they are of.

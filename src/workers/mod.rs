@@ -3,14 +3,15 @@
 //! Loaders want the oldest batch first, and a job may wait for jobs submitted before it. A work-stealing pool
 //! promises neither.
 
+mod prefetch;
 mod queue;
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub(crate) use self::prefetch::Prefetch;
 use self::queue::Queue;
 pub(crate) use self::queue::lending_core;
 use crate::error::{Error, Result};
@@ -105,11 +106,12 @@ impl<S: Default + 'static> Workers<S> {
         T: Send + 'static,
         F: FnOnce(&mut S) -> Result<T> + Send + 'static,
     {
-        let (mut jobs, mut started) = (jobs.into_iter().fuse(), VecDeque::new());
+        let (mut jobs, mut prefetch) = (jobs.into_iter().fuse(), Prefetch::default());
         std::iter::from_fn(move || {
-            let room = ahead().max(1).saturating_sub(started.len());
-            started.extend(jobs.by_ref().take(room).map(|job| self.submit(job)));
-            started.pop_front().map(Pending::wait)
+            let most = ahead().max(1);
+            prefetch
+                .next(|started| (started.len() < most).then(|| jobs.next())?.map(|job| self.submit(job)))
+                .map(Pending::wait)
         })
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use mpi::ffi::{self, MPI_Comm};
 
-use super::roll_call::RollCall;
 use super::turns::in_turn;
 use super::{Mpi, check_usable};
+use crate::comm::roll_call::RollCall;
 use crate::comm::transport::Watch;
 use crate::error::{Error, Result, print_line};
 
@@ -52,6 +52,6 @@ impl Mpi {
         }
         // SAFETY: the communicator is live. It may have inherited a handler that returns errors.
         in_turn(|| unsafe { ffi::MPI_Comm_set_errhandler(comm, ffi::RSMPI_ERRORS_ARE_FATAL) });
-        Ok(Self { comm, rank, size, roll_call: Some(RollCall::new(comm, rank as c_int, size as c_int)) })
+        Ok(Self { comm, rank, size, roll_call: Some(RollCall::new(rank)) })
     }
 }

@@ -5,8 +5,8 @@
 //! job, which is why their return codes are not read.
 
 mod communicators;
+mod mail;
 mod ring;
-mod roll_call;
 mod turns;
 
 use std::ffi::{c_int, c_void};
@@ -18,11 +18,12 @@ use mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request};
 use mpi::raw::AsRaw;
 use mpi::topology::Communicator;
 
-use self::roll_call::RollCall;
+use self::mail::Mail;
 use self::turns::{Started, in_turn};
 use super::group::Group;
 use super::placement::Launch;
 use super::reduce::Reduce;
+use super::roll_call::RollCall;
 use super::transport::{Alarm, Part, Patience, Transport, Watch};
 use crate::error::{Error, Result, print_line};
 use crate::tensor::DType;
@@ -148,28 +149,29 @@ impl Mpi {
                 continue;
             }
             std::thread::sleep(((waited - eager) / 16).min(Duration::from_millis(1)));
-            let deferring = self.roll_call.as_mut().map_or(Duration::ZERO, RollCall::answer);
-            let Some(alarm) = watch.alarm(waited.saturating_sub(deferring)) else { continue };
+            let mut mail = self.mail();
+            let Some(roll_call) = &mut self.roll_call else {
+                if let Some(Alarm::Deadline) = watch.alarm(waited) {
+                    let late = "rankwise: error: not every rank called Group::from_mpi by the deadline";
+                    self.abort(watch.last_words.unwrap_or(late));
+                }
+                continue;
+            };
+            let Some(alarm) = roll_call.alarm(&mut mail, watch) else { continue };
             if let Some(words) = watch.last_words {
                 self.abort(words);
             }
-            match (alarm, &mut self.roll_call) {
-                (Alarm::Warning, None) => {}
-                (Alarm::Deadline, None) => {
-                    self.abort("rankwise: error: not every rank called Group::from_mpi by the deadline")
-                }
-                (Alarm::Warning, Some(roll_call)) if roll_call.another_rank_is_calling() => {}
-                (Alarm::Warning, Some(roll_call)) => {
-                    roll_call.call(&mut is_done).into_iter().for_each(|missing| watch.warn(&missing))
-                }
-                (Alarm::Deadline, Some(roll_call)) => {
-                    if let Some(missing) = roll_call.call(&mut is_done) {
-                        self.abort(&format!("rankwise: error: {}", watch.stalled(missing)));
-                    }
-                }
+            match (alarm, roll_call.call(&mut mail, |_| is_done())) {
+                (_, None) => {}
+                (Alarm::Warning, Some(missing)) => watch.warn(&missing),
+                (Alarm::Deadline, Some(missing)) => self.abort(&format!("rankwise: error: {}", watch.stalled(missing))),
             }
         }
         Ok(())
+    }
+
+    fn mail(&self) -> Mail {
+        Mail { comm: self.comm, rank: self.rank, size: self.size }
     }
 
     fn abort(&self, message: &str) -> ! {
@@ -282,10 +284,8 @@ impl Transport for Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        if let Some(roll_call) = &mut self.roll_call
-            && check_usable().is_ok()
-        {
-            roll_call.discard_mail();
+        if self.roll_call.is_some() && check_usable().is_ok() {
+            self.mail().discard();
             // SAFETY: the communicator is our own, and is not used again.
             in_turn(|| unsafe { ffi::MPI_Comm_free(&mut self.comm) });
         }

@@ -22,7 +22,7 @@ use crate::io::atomic::flush;
 use crate::tensor::{Buffer, TensorRef};
 
 const TASK: &str = "gathering stores";
-const SEGMENTS_PER_ROUND: usize = 64;
+const MEMORY_BYTES_PER_ROUND: usize = 64 << 20;
 const FILE_BYTES_PER_ROUND: u64 = 16 << 20;
 
 /// A store for each rank, on one of them.
@@ -95,6 +95,36 @@ pub fn storage_gather(store: &RecordStore, group: &Group, destination: usize) ->
     }
     let stores = backings.into_iter().flatten().map(|backing| RecordStore::new(store.schema.clone(), backing));
     Ok((group.rank() == destination).then(|| RankStores(stores.collect())))
+}
+
+/// Moves the `len` bytes of a store in memory, which lie in segments of `segment` bytes, from one rank to another.
+fn send_memory<'a>(
+    group: &Group,
+    len: usize,
+    segment: usize,
+    (from, outgoing): (usize, impl IntoIterator<Item = &'a [u8]>),
+    (to, incoming): (usize, &'a mut [u8]),
+) -> Result<()> {
+    let (mut outgoing, mut incoming) = (outgoing.into_iter(), incoming.chunks_mut(segment));
+    let together = (MEMORY_BYTES_PER_ROUND / segment).max(1);
+    (0..len.div_ceil(segment).div_ceil(together)).try_for_each(|_| {
+        group.hand_over(TASK, (from, outgoing.by_ref().take(together)), (to, incoming.by_ref().take(together)))
+    })
+}
+
+/// As [`send_memory`] for a store in one buffer, as Python's is. Its owner may have changed it since `len` was told.
+pub fn send_buffer(
+    group: &Group,
+    len: usize,
+    (from, outgoing): (usize, &[u8]),
+    (to, incoming): (usize, &mut [u8]),
+) -> Result<()> {
+    let wrong = (group.rank() == from && outgoing.len() != len) || (group.rank() == to && incoming.len() != len);
+    group.agree(
+        TASK,
+        if wrong { Err(Error::invalid("the store changed while it was being gathered")) } else { Ok(()) },
+    )?;
+    send_memory(group, len, MEMORY_BYTES_PER_ROUND, (from, outgoing.chunks(MEMORY_BYTES_PER_ROUND)), (to, incoming))
 }
 
 struct Gather<'a> {
@@ -170,12 +200,7 @@ impl Gather<'_> {
             Backing::Ram(ram) if rank == self.group.rank() => ram.segments().collect(),
             _ => Vec::new(),
         };
-        let (mut outgoing, mut incoming) = (outgoing.into_iter(), all.chunks_mut(segment));
-        for _ in 0..len.div_ceil(segment).div_ceil(SEGMENTS_PER_ROUND) {
-            let (sent, received) =
-                (outgoing.by_ref().take(SEGMENTS_PER_ROUND), incoming.by_ref().take(SEGMENTS_PER_ROUND));
-            self.group.hand_over(TASK, (rank, sent), (self.destination, received))?;
-        }
+        send_memory(self.group, len, segment, (rank, outgoing), (self.destination, &mut all))?;
         Ok(self.receives().then(|| Backing::Ram(Ram::new(self.record_bytes as usize, all.freeze()))))
     }
 

@@ -1,7 +1,7 @@
 //! DensePose's tensor storage: records of one size, in memory or in a headerless file.
 
 mod file;
-mod gather;
+pub(crate) mod gather;
 mod ram;
 mod schema;
 mod side_file;
