@@ -1,4 +1,5 @@
-//! Trains a small model on a warmed cache, with a checkpoint after each epoch; then samples, and gathers the samples.
+//! Loads a folder of audio as Whisper's features. Then trains a small model on the warmed cache of a SeamlessM4T recipe,
+//! with a checkpoint after each epoch; samples from it, and gathers the samples.
 //!
 //! `mpirun -n 2 quickstart RECIPE CACHE`; `launch/demo` makes both and runs it.
 
@@ -6,13 +7,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use rankwise::loader::{Corpus, Output, Settings};
 use rankwise::ndarray::{Array1, Array2, Axis, Ix2, Ix3, s};
 use rankwise::rng::with_rank_rng;
 use rankwise::sample::{Randomness, Sampler};
 use rankwise::speech::{Recipe, SpeechBatch, SpeechLoader};
 use rankwise::store::{RecordStore, Schema, storage_gather};
 use rankwise::train::{Gradient, GradientSync, average_metrics, save_checkpoint};
-use rankwise::{DType, Group, Tensor, TensorMut, TensorRef, Value};
+use rankwise::{DType, Group, Loader, Tensor, TensorMut, TensorRef, Value};
 
 const EPOCHS: u64 = 2;
 const LEARNING_RATE: f32 = 2.0;
@@ -25,6 +27,8 @@ fn main() -> ExitCode {
         let (recipe, cache) = arguments.next().zip(arguments.next()).context("usage: quickstart RECIPE CACHE")?;
         let checkpoint = Path::new(&cache).with_file_name("quickstart.pt");
         let mut recipe = Recipe::load(recipe, "train_data")?;
+        load_folder(&recipe.audio.audio_root_dir, &Path::new(&cache).with_file_name("index"), group)?;
+
         recipe.cache_dir = Some(cache.into());
         let mut loader = SpeechLoader::new(&recipe, group, DType::F16)?;
 
@@ -34,6 +38,20 @@ fn main() -> ExitCode {
         loader.set_epoch(1)?;
         generate(&model, &loader.next_batch()?.context("the epoch is empty")?, group)
     })
+}
+
+/// `Loader` needs no recipe and no manifest.
+fn load_folder(folder: &Path, index: &Path, group: &Group) -> Result<()> {
+    let mut settings = Settings::new(Corpus::new(folder));
+    settings.outputs.insert("input_features".into(), Output::Whisper(Default::default()));
+    settings.batch_size = Some(4);
+    settings.index_dir = Some(index.into());
+    let mut loader = Loader::new(&settings, group)?;
+    let (steps, batch) = (loader.len(), loader.iter().next().context("the epoch is empty")??);
+    let (rank, features) = (group.rank(), batch.tensor("input_features")?.shape());
+    println!("Loader gave rank {rank} the first of {steps} batches: Whisper's features {features:?} of {:?}", batch.id);
+    group.barrier()?;
+    Ok(())
 }
 
 fn train(model: &mut Array2<f32>, loader: &mut SpeechLoader, checkpoint: &Path, group: &Group) -> Result<()> {
