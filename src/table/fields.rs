@@ -110,3 +110,15 @@ impl FieldNames {
         self.0.into_iter().filter(|name| seen.insert(name.trim().to_ascii_lowercase())).collect()
     }
 }
+
+/// Whether NeMo's `_skipme` is true, as Python has it. Filters write their reason there, or an empty string.
+pub(super) fn is_skipped(row: &Object) -> bool {
+    match row.get("_skipme") {
+        None | Some(Value::Null) => false,
+        Some(Value::Bool(value)) => *value,
+        Some(Value::Number(number)) => number.as_f64() != Some(0.0),
+        Some(Value::String(text)) => !text.is_empty(),
+        Some(Value::Array(items)) => !items.is_empty(),
+        Some(Value::Object(fields)) => !fields.is_empty(),
+    }
+}

@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::chunk::{BYTE_ORDER_MARK, CHUNK, Chunk};
 use super::columns::{Columns, holds_audio};
 use super::dialect::Dialect;
-use super::fields::{FieldNames, Fields, Object, Source, field};
+use super::fields::{FieldNames, Fields, Object, Source, field, is_skipped};
 use super::header::{Header, is_named, shown};
 use super::mapping::{ByName, Mapping};
 use super::opened::{Opening, Table};
@@ -149,7 +147,7 @@ impl RowParser for Parser {
     fn skips(&self, line: &[u8]) -> bool {
         if self.header.dialect == Dialect::JsonLines {
             return memchr::memmem::find(line, b"\"_skipme\"").is_some()
-                && object(line).is_ok_and(|object| object.get("_skipme").is_some_and(is_truthy));
+                && object(line).is_ok_and(|object| is_skipped(&object));
         }
         line.len().abs_diff(self.header.text.len()) <= BYTE_ORDER_MARK.len() + 4
             && self.header.dialect.split(line).is_ok_and(|cells| self.header.is_repeated_in(&cells))
@@ -160,18 +158,6 @@ impl RowParser for Parser {
         // A transcript can be the word "audio", but hardly beside another column's name.
         let mut others = (0..self.header.names.len()).filter(|&other| !is_named(&self.header.names[other], ""));
         others.any(|other| other != audio && self.header.differs_from(line, &[audio, other]))
-    }
-}
-
-/// As in Python.
-fn is_truthy(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(value) => *value,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
     }
 }
 

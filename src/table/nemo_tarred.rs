@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::fields::Object;
+use super::fields::{Object, is_skipped};
 use super::listing::{Audio, Entry, Listing};
 use super::origin::{Flaw, damaged, file_name, is_time, refused};
 use super::{archive, extensions};
@@ -38,7 +38,7 @@ pub(super) fn list(listing: &mut Listing) -> Result<()> {
     for manifest in manifests {
         listing.each_line(&manifest, &mut |listing, number, line| {
             let row = match serde_json::from_str::<Object>(line) {
-                Ok(row) if row.get("_skipme").is_some_and(is_truthy) => return Ok(()),
+                Ok(row) if is_skipped(&row) => return Ok(()),
                 Ok(row) => row,
                 Err(_) if line.trim().is_empty() => return Ok(()),
                 Err(error) => {
@@ -90,18 +90,6 @@ fn manifests_in(listing: &mut Listing, folder: &Path) -> Result<Vec<PathBuf>> {
 fn numbered(name: &str, start: &str, extension: &str) -> Option<u64> {
     let (stem, rest) = name.strip_prefix(start)?.rsplit_once(extension)?;
     stem.rsplit('_').find_map(|part| part.parse().ok()).filter(|_| ["", ".gz", "l", "l.gz"].contains(&rest))
-}
-
-/// As Python has it. Filters write their reason there, or an empty string.
-fn is_truthy(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(value) => *value,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-    }
 }
 
 fn entry(name: &str, audio: Audio, row: Object) -> Result<Entry, Flaw> {
