@@ -1,14 +1,13 @@
-//! The README's example: prints each rank's batches of the `recipe.yaml` that `rankwise init .` writes.
+//! The README's example: prints the shape of each rank's batches of LibriSpeech.
 
-use rankwise::DType;
-use rankwise::speech::{Recipe, SpeechLoader};
+use rankwise::loader::{Corpus, Loader, Settings};
 
 fn main() -> std::process::ExitCode {
     rankwise::run(|group| {
-        let recipe = Recipe::load("recipe.yaml", "train_data")?;
-        let mut loader = SpeechLoader::new(&recipe, group, DType::F16)?;
-        while let Some(batch) = loader.next_batch()? {
-            println!("rank {}: {:?}", group.rank(), batch.speech_to_text.src_tokens);
+        let mut settings = Settings::new(Corpus::new("LibriSpeech/train-clean-100"));
+        settings.batch_seconds = Some(200.0);
+        for batch in Loader::new(&settings, group)?.iter() {
+            println!("rank {}: {:?}", group.rank(), batch?.tensor("audio")?.shape());
         }
         Ok(())
     })

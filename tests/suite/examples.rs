@@ -7,8 +7,10 @@ fn the_readmes_example_runs() {
     let (folder, source) = (temporary(), include_str!("../../examples/batches.rs"));
     assert_contains(include_str!("../../README.md"), &[source.split_once("\n\n").unwrap().1]);
     rankwise(folder.path(), "init .").succeeded();
+    std::fs::create_dir(folder.path().join("LibriSpeech")).unwrap();
+    std::fs::rename(folder.path().join("audio"), folder.path().join("LibriSpeech/train-clean-100")).unwrap();
     let output = Outcome::of(&mut launch(2, folder.path(), example("batches"))).succeeded();
-    assert_eq!(output.stdout.matches("rank 1: Some(float16").count(), 18, "{}", output.stdout);
+    assert_eq!(output.stdout.matches("rank 1: [").count(), 2, "{}", output.stdout);
 }
 
 #[test]
