@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 pub use crate::interrupt::interruptible;
 pub use crate::loader::engine::{Cursor, Observer};
 use crate::loader::{Batch, Loader, Settings};
+#[cfg(feature = "cuda")]
+pub use crate::sample::cuda::GpuCall;
 use crate::speech::SpeechLoader;
 pub use crate::store::records::gather::send_buffer;
 use crate::store::{Record, RecordStore, Schema};
@@ -180,6 +182,22 @@ pub fn manifest_paths(loader: &SpeechLoader) -> Vec<PathBuf> {
 /// The ids of `text` and then eos, with no prefix.
 pub fn encode_text(loader: &SpeechLoader, text: &str) -> Result<Vec<i64>> {
     loader.encode_text(text)
+}
+
+/// Queues a sampler's call on a GPU.
+///
+/// # Safety
+///
+/// As for [`GpuSampler::sample`](crate::sample::GpuSampler::sample), with the input's rows where their stride puts them.
+#[cfg(feature = "cuda")]
+pub unsafe fn sample_on_gpu(
+    gpu: &crate::sample::GpuSampler,
+    sampler: &crate::sample::Sampler,
+    randomness: &crate::sample::Randomness,
+    call: GpuCall,
+) -> Result<()> {
+    // SAFETY: the caller vouches for it all.
+    unsafe { gpu.queue(sampler, randomness, call) }
 }
 
 /// Merges these blocks, which need not be a whole set.

@@ -1,8 +1,6 @@
-"""The samplers: the core's on the CPU, and its kernels on torch's current stream on a GPU."""
+"""The samplers' arguments, made ready for a call. `torch.compile` traces all of this."""
 
 import ctypes
-import functools
-import itertools
 import operator
 import threading
 from collections.abc import Sequence
@@ -10,7 +8,8 @@ from typing import Any
 
 import torch
 
-from rankwise import _dtensor, _native
+from rankwise import _dtensor, _sampling_calls, _sampling_ops
+from rankwise._sampling_calls import Randomness
 from rankwise.errors import InvalidArgumentError
 
 Integers = int | Sequence[int] | torch.Tensor
@@ -36,45 +35,59 @@ class _Seeds(threading.local):
 _seeds = _Seeds()
 
 
-@functools.cache
-def _kernels(ordinal: int) -> _native.GpuSampler:
-    return _native.GpuSampler(ordinal)
-
-
-def _gpu(tensor: torch.Tensor) -> tuple[_native.GpuSampler, int] | None:
-    """The kernels and the stream for a tensor on a GPU."""
-    if not tensor.is_cuda:
-        return None
-    return _kernels(tensor.device.index), torch.cuda.current_stream(tensor.device).cuda_stream
+def _products(shape: Sequence[int]) -> list[int]:
+    products = [1]
+    for size in shape:
+        products.append(products[-1] * size)
+    return products
 
 
 def _check_order(given: Sequence[int], rows: torch.Size) -> None:
     """Flattening keeps values with their rows only if one shape is the other with some dimensions joined."""
-    own, wanted = (set(itertools.accumulate(shape, operator.mul, initial=1)) for shape in (given, rows))
-    if not (own <= wanted or wanted <= own):
+    own, wanted = _products(given), _products(rows)
+    if not (_is_among(own, wanted) or _is_among(wanted, own)):
         raise InvalidArgumentError(f"a value for each row: expected the shape {list(rows)}, found {list(given)}")
 
 
+def _is_among(some: list[int], others: list[int]) -> bool:
+    """Without sets, since the sizes that `torch.compile` leaves open cannot be hashed."""
+    return all(any(one == other for other in others) for one in some)
+
+
 def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: torch.Size, shared: bool = True) -> Any:
-    if isinstance(values, int | float):
+    if isinstance(values, (int, float)):
         return values
-    if not isinstance(values, torch.Tensor) and getattr(values, "ndim", None) == 0:
-        return values.item()  # one of numpy's numbers
-    if dtype == torch.int64 and not isinstance(values, torch.Tensor):
-        values = [_signed(value) for value in values]
-    tensor = torch.as_tensor(values, dtype=dtype, device=input.device if input.is_cuda else "cpu").detach()
-    if tensor.dim() > 1:
-        _check_order(tensor.shape, rows)
-    tensor = tensor.reshape(-1)
+    if not isinstance(values, torch.Tensor):
+        if getattr(values, "ndim", None) == 0:
+            return values.item()  # one of numpy's numbers
+        # A compiled graph keeps a list as a constant, which is best on the input's device.
+        device = input.device if _sampling_ops.is_compiling() else "cpu"
+        values = torch.as_tensor(_signed(values) if dtype == torch.int64 else values, dtype=dtype, device=device)
+    if values.dim() > 1:
+        _check_order(values.shape, rows)
+    values = values.detach().reshape(-1)
     # One value in a tensor serves all rows, and is never read back from a GPU.
-    return (tensor.expand(rows.numel()) if shared and len(tensor) == 1 else tensor).contiguous()
+    return values.expand(_products(rows)[-1]) if shared and values.shape[0] == 1 else values
 
 
 def _signed(values: Any) -> Any:
     """The same 64 bits, as torch holds them."""
-    if getattr(values, "ndim", isinstance(values, list | tuple | range)):
-        return [_signed(value) for value in values]
-    return (int(values) + 2**63) % 2**64 - 2**63
+    if isinstance(values, int) or not getattr(values, "ndim", isinstance(values, Sequence)):
+        return (int(values) + 2**63) % 2**64 - 2**63
+    return [_signed(value) for value in values]
+
+
+def _is_for_gpu(generator: torch.Generator | None) -> bool:
+    return generator is not None and generator.device.type == "cuda"
+
+
+def _seed(generator: torch.Generator | None) -> int:
+    if generator is None or not _is_for_gpu(generator):
+        return _seeds.draw(generator)
+    # Drawing from it would wait for the GPU.
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    return generator.initial_seed() + 0x9E3779B97F4A7C15 * (offset + 1)
 
 
 def _randomness(
@@ -82,22 +95,40 @@ def _randomness(
     rows: torch.Size,
     generator: torch.Generator | None,
     seed: int | None,
-    step: Integers,
+    step: Any,
     row_ids: Integers,
-) -> tuple[int, Any, Any]:
-    if input.is_cuda and torch.cuda.is_current_stream_capturing() and not getattr(step, "is_cuda", False):
+) -> Randomness:
+    # A graph, compiled or captured, would keep a seed from the host for good. So there torch draws a step instead.
+    if _sampling_ops.is_compiling():
+        draws_step = seed is None
+    elif not _sampling_calls.is_captured(input):
+        draws_step = False
+    elif getattr(step, "is_cuda", False):
+        draws_step = seed is None and _is_for_gpu(generator)
+    elif seed is None and (generator is None or _is_for_gpu(generator)):
+        draws_step = True
+    else:
         raise InvalidArgumentError(
-            "a CUDA graph would draw the same at each replay; give `step` as a tensor on the GPU"
+            "a CUDA graph would draw the same tokens at each replay; give `step` as a tensor on the GPU and advance "
+            "it between replays, or leave out `seed` and `generator`"
         )
-    if seed is None and generator is not None and generator.device.type == "cuda":
-        # Drawing from it would wait for the GPU.
-        offset = generator.get_offset()
-        generator.set_offset(offset + 4)
-        seed = generator.initial_seed() + 0x9E3779B97F4A7C15 * (offset + 1)
+    step = _per_row(step, torch.int64, input, rows)
+    if draws_step:
+        options: dict[str, Any] = {} if generator is None else {"generator": generator}
+        drawn = _per_row(torch.randint(2**62, (1,), device=input.device, **options), torch.int64, input, rows)
+        seed, step = 0, drawn + _steps_beside(input, step) if isinstance(step, torch.Tensor) else drawn
     elif seed is None:
-        seed = _seeds.draw(generator)
-    ids = _per_row(row_ids, torch.int64, input, rows, shared=False)
-    return operator.index(seed) % 2**64, _per_row(step, torch.int64, input, rows), ids
+        seed = _seed(generator)
+    elif not isinstance(seed, int):
+        seed = operator.index(seed)
+    seed = seed if 0 <= seed < 2**63 else seed % 2**64
+    return seed, step, _per_row(row_ids, torch.int64, input, rows, shared=False)
+
+
+def _steps_beside(input: torch.Tensor, steps: torch.Tensor) -> Any:
+    if _sampling_ops.is_compiling():
+        return steps.to(input.device, torch.int64)
+    return _sampling_calls.beside(input, steps, torch.int64)
 
 
 def draw(
@@ -119,23 +150,10 @@ def draw(
         input = (input / scale).float()
     rows = input.shape[:-1]
     heat = None if temperature is None else _per_row(temperature, torch.float32, input, rows)
-    settings = (
-        heat,
-        _per_row(k, torch.int32, input, rows),
-        _per_row(p, torch.float32, input, rows),
-        draws,
-        bool(replacement),
-    )
+    ks, ps = _per_row(k, torch.int32, input, rows), _per_row(p, torch.float32, input, rows)
+    sample = _sampling_ops.sample if _sampling_ops.is_compiling() else _sampling_calls.sample
     randomness = _randomness(input, rows, generator, seed, step, row_ids)
-    if not (gpu := _gpu(input)):
-        tokens = _native.sample(input, settings, randomness)
-        return tokens if input.is_cpu else tokens.to(input.device)
-    empty = functools.partial(torch.empty, dtype=torch.int64, device=input.device)
-    tokens = gpu[0].sample(input.detach().resolve_neg().contiguous(), settings, randomness, empty, gpu[1])
-    if input.is_cuda:
-        # As torch.multinomial does, a row that cannot be sampled from fails on the GPU, with no wait.
-        torch._assert_async((tokens >= 0).all())
-    return tokens
+    return sample(input, (heat, ks, ps, draws, bool(replacement)), randomness)
 
 
 class _Latents(torch.autograd.Function):
@@ -162,14 +180,9 @@ def latents(
 ) -> torch.Tensor:
     dtype = torch.promote_types(mean.dtype, scale.dtype)
     mean, scale = torch.broadcast_tensors(mean.to(dtype), scale.to(mean.device, dtype))
-    inputs = [tensor.detach().to(dtype if dtype in _FLOATS else torch.float32).contiguous() for tensor in (mean, scale)]
-    randomness = _randomness(mean, mean.shape[:1], generator, seed, step, row_ids)
-    if gpu := _gpu(mean):
-        drawn = torch.empty_like(inputs[0]), torch.empty_like(inputs[0], dtype=torch.float32)
-        gpu[0].vae_sample([*inputs, *drawn], randomness, gpu[1])
-    else:
-        values, noise = _native.vae_sample(inputs[0], inputs[1], randomness)
-        drawn = values.to(mean.device), noise.to(mean.device)
+    inputs = [tensor.detach().to(dtype if dtype in _FLOATS else torch.float32) for tensor in (mean, scale)]
+    sample = _sampling_ops.vae_sample if _sampling_ops.is_compiling() else _sampling_calls.vae_sample
+    drawn = sample(inputs[0], inputs[1], _randomness(mean, mean.shape[:1], generator, seed, step, row_ids))
     if dtype not in _FLOATS:
         return mean + drawn[1] * (torch.nn.functional.softplus(scale) + 1e-4)
     return _Latents.apply(mean, scale, drawn)  # type: ignore[no-any-return,no-untyped-call]

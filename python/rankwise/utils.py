@@ -2,7 +2,7 @@
 
 The samplers never change their input, and give the same token on the CPU and on a GPU. They draw a seed from torch's
 generator unless one is given. A row's token depends on `seed`, `step` and its id alone; `row_ids` holds an id for each
-row, or is the first of ids that count up.
+row, or is the first of ids that count up. They work under `torch.compile` and in CUDA graphs.
 """
 
 import copy
@@ -54,14 +54,14 @@ _T = TypeVar("_T")
 
 
 def model_hash(model: torch.nn.Module) -> str:
-    """The SHA-1 of the parameters' bytes, in their order."""
+    """Returns the SHA-1 of the parameters' bytes, in their order."""
     # As bytes, so that the core need not know the dtype.
     values = (_dtensor.whole(parameter).detach().cpu().contiguous() for parameter in model.parameters())
     return _native.model_hash(each.view(-1).view(torch.uint8) for each in values)
 
 
 def dict_from_config(cfg: Any) -> dict[Any, Any]:
-    """An OmegaConf configuration as a dict, with its interpolations resolved."""
+    """Returns an OmegaConf configuration as a dict, with its interpolations resolved."""
     from omegaconf import OmegaConf
 
     plain = OmegaConf.to_container(cfg, resolve=True)
@@ -71,7 +71,7 @@ def dict_from_config(cfg: Any) -> dict[Any, Any]:
 
 
 def random_subset(dataset: Any, max_samples: int, seed: int = 42) -> Any:
-    """So many rows of `dataset`, picked by `seed`; or `dataset` itself, if it has no more."""
+    """Returns `max_samples` rows of `dataset`, picked by `seed`, or `dataset` itself if it has no more."""
     if max_samples < 0:
         raise InvalidArgumentError(f"max_samples: expected at least 0, found {max_samples}")
     if len(dataset) <= max_samples:
@@ -83,14 +83,14 @@ def random_subset(dataset: Any, max_samples: int, seed: int = 42) -> Any:
 def get_loader(
     dataset: Any, num_samples: int | None, batch_size: int, num_workers: int, seed: int, **kwargs: Any
 ) -> DataLoader[Any]:
-    """This rank's loader of `dataset`, or of a `random_subset` of it."""
+    """Returns this rank's loader of `dataset`, or of a `random_subset` of it."""
     rows = dataset if num_samples is None else random_subset(dataset, num_samples, seed)
     made: DataLoader[Any] = distrib.loader(rows, batch_size=batch_size, num_workers=num_workers, **kwargs)
     return made
 
 
 def get_dataset_from_loader(dataloader: Any) -> Any:
-    """The dataset under all of the loader's subsets."""
+    """Returns the loader's dataset, unwrapped from any `Subset`."""
     dataset = dataloader.dataset
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
@@ -107,7 +107,7 @@ def multinomial(
     step: Integers = 0,
     row_ids: Integers = 0,
 ) -> torch.Tensor:
-    """Draws from each row of weights along the last dimension."""
+    """Draws `num_samples` tokens from each row of weights. Rows lie along the last dimension, and so do the draws."""
     return _sampling.draw(input, (None, ALL_TOKENS, 1.0, num_samples, replacement), generator, seed, step, row_ids)
 
 
@@ -120,7 +120,7 @@ def sample_top_k(
     step: Integers = 0,
     row_ids: Integers = 0,
 ) -> torch.Tensor:
-    """A token from the `k` most likely of each row, ties included."""
+    """Draws one token from the `k` most likely of each row. Tokens that tie with the `k`-th are kept too."""
     return _sampling.draw(probs, (None, k, 1.0, 1, True), generator, seed, step, row_ids)
 
 
@@ -133,7 +133,7 @@ def sample_top_p(
     step: Integers = 0,
     row_ids: Integers = 0,
 ) -> torch.Tensor:
-    """A token from those of each row that have at most the share `p` of the mass ahead of them."""
+    """Draws one token from each row, keeping a token if the likelier ones hold at most the share `p` of the mass."""
     p = 1.0 if isinstance(p, int | float) and p > 1 else p
     return _sampling.draw(probs, (None, ALL_TOKENS, p, 1, True), generator, seed, step, row_ids)
 
@@ -149,7 +149,10 @@ def sample_logits(
     step: Integers = 0,
     row_ids: Integers = 0,
 ) -> torch.Tensor:
-    """Temperature, top-k, top-p and a draw in one pass over logits. A temperature of 0 takes the greatest."""
+    """Draws one token from each row of logits, after applying the temperature, then top-k, then top-p.
+
+    A temperature of 0 takes the greatest logit. Each of the three may be a number, or have a value for each row.
+    """
     rule = temperature, ALL_TOKENS if top_k is None else top_k, top_p, 1, True
     return _sampling.draw(logits, rule, generator, seed, step, row_ids)
 
@@ -163,7 +166,10 @@ def vae_sample(
     step: Integers = 0,
     row_ids: Integers = 0,
 ) -> torch.Tensor:
-    """`mean + noise * (softplus(scale) + 1e-4)`, with gradients. A row is one position of the first dimension."""
+    """Returns `mean + noise * (softplus(scale) + 1e-4)`, with gradients. The noise is standard normal.
+
+    A row is one position of the first dimension.
+    """
     return _sampling.latents(mean, scale, generator, seed, step, row_ids)
 
 
@@ -187,12 +193,12 @@ class DummyPoolExecutor(Executor):
 
 
 def get_pool_executor(num_workers: int, mp_context: Any = None) -> Executor:
-    """A pool of processes, unless there is one worker or none."""
+    """Returns a pool of processes, or a `DummyPoolExecutor` for one worker or none."""
     return DummyPoolExecutor(1) if num_workers <= 1 else ProcessPoolExecutor(num_workers, mp_context)
 
 
 def length_to_mask(lengths: torch.Tensor, max_len: int | None = None) -> torch.Tensor:
-    """A mask that is true within each length. It is `max_len` wide, or else as the longest, and at least 1."""
+    """Returns a mask that is true within each length. Its width is `max_len`, or else the longest and at least 1."""
     if lengths.dim() != 1:
         raise InvalidArgumentError(f"the lengths: expected one dimension, found {tuple(lengths.shape)}")
     if max_len is None:
@@ -203,7 +209,7 @@ def length_to_mask(lengths: torch.Tensor, max_len: int | None = None) -> torch.T
 
 
 def hash_trick(word: str, vocab_size: int) -> int:
-    """The word's SHA-256, modulo `vocab_size`."""
+    """Returns the word's SHA-256, modulo `vocab_size`."""
     return _native.hash_trick(word, vocab_size)
 
 
@@ -248,7 +254,7 @@ def collate(tensors: Sequence[torch.Tensor], dim: int = 0) -> tuple[torch.Tensor
 
 
 def copy_state(state: Any, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> Any:
-    """A deep copy with every tensor on `device`, and the floating ones as `dtype`."""
+    """Returns a deep copy with every tensor on `device`, and the floating ones as `dtype`."""
 
     def copied(values: Iterable[Any]) -> list[Any]:
         return [copy_state(value, device, dtype) for value in values]
@@ -286,7 +292,7 @@ def warn_once(logger: logging.Logger, msg: str) -> None:
 
 
 def is_jsonable(x: Any) -> bool:
-    """Whether `x` can be written as JSON, which has no NaN or infinity."""
+    """Returns whether `x` can be written as JSON, which has no NaN or infinity."""
     try:
         json.dumps(x, allow_nan=False)
     except (TypeError, ValueError, OverflowError, RecursionError):
@@ -302,7 +308,7 @@ def construct_frame_chords(
     frame_rate: float,
     segment_duration: float,
 ) -> list[_T]:
-    """The id of the chord that sounds at each frame, counting from the frame `min_timestamp`.
+    """Returns the id of the chord that sounds at each frame, counting from the frame `min_timestamp`.
 
     `chord_changes` holds (seconds, chord) in order of time, and `prev_chord` sounds before them. No chord is `N`.
     """

@@ -1,7 +1,8 @@
-//! Sampling. The package makes each per-row value a compact tensor of the right type, on the input's device.
+//! Sampling. The package makes each per-row value a tensor of one dimension and the right type, on the input's device.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt};
+use rankwise::binding::{self, GpuCall};
 use rankwise::sample::{self as core, PerRow, Randomness, Sampler};
 use rankwise::{DType, DeviceTensor, Element, Tensor};
 
@@ -12,7 +13,8 @@ use crate::tensor::{Memory, from_torch, to_torch};
 enum Given<T> {
     All(T),
     OnHost(Tensor),
-    OnGpu(Memory),
+    /// With the elements from each value to the next.
+    OnGpu(Memory, usize),
 }
 
 impl<T: Element + for<'py> FromPyObjectOwned<'py>> Given<T> {
@@ -21,11 +23,11 @@ impl<T: Element + for<'py> FromPyObjectOwned<'py>> Given<T> {
         if is_number || !value.hasattr(pyo3::intern!(value.py(), "data_ptr"))? {
             return value.extract().map(Self::All).map_err(|_| invalid(format!("{value} is out of range here")));
         }
-        let memory = Memory::of(value)?;
+        let (memory, strides) = Memory::with_strides(value)?;
         match on_gpu {
             _ if memory.dtype.size() != size_of::<T>() => Err(invalid("a per-row value has the wrong dtype")),
             Some(rows) if memory.shape != [rows] => Err(invalid(format!("expected a value for each of {rows} rows"))),
-            Some(_) => Ok(Self::OnGpu(memory)),
+            Some(_) => Ok(Self::OnGpu(memory, strides[0])),
             // torch's integers are signed, and their bits are what counts.
             None => Tensor::from_bytes(T::DTYPE, &memory.shape, from_torch(value)?.as_bytes())
                 .map(Self::OnHost)
@@ -37,7 +39,9 @@ impl<T: Element + for<'py> FromPyObjectOwned<'py>> Given<T> {
         Ok(match self {
             Self::All(value) => PerRow::All(*value),
             Self::OnHost(tensor) => PerRow::Each(tensor.as_slice()?),
-            Self::OnGpu(memory) => PerRow::OnDevice(memory.address as u64),
+            // A tensor with no values has no address.
+            Self::OnGpu(memory, _) if memory.shape == [0] => PerRow::OnDevice(size_of::<T>() as u64),
+            Self::OnGpu(memory, stride) => PerRow::StridedOnDevice(memory.address as u64, *stride),
         })
     }
 }
@@ -121,7 +125,7 @@ impl GpuSampler {
         call(py, || core::GpuSampler::new(ordinal)).map(Self)
     }
 
-    /// `empty` makes an int64 tensor of a shape.
+    /// `input` is compact, or a matrix of compact rows. `empty` makes an int64 tensor of a shape.
     fn sample<'py>(
         &self,
         input: &Bound<PyAny>,
@@ -130,7 +134,10 @@ impl GpuSampler {
         empty: &Bound<'py, PyAny>,
         stream: usize,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let input = Memory::of(input)?;
+        let (input, row_stride) = match Memory::with_strides(input)? {
+            (memory, strides) if matches!(strides[..], [_, 1]) => (memory, Some(strides[0])),
+            _ => (Memory::of(input)?, None),
+        };
         let leading = input.shape.split_last().map_or(&[][..], |(_, leading)| leading);
         let rows = Some(leading.iter().product());
         let (rule, numbers) = (Rule::new(settings, rows)?, Numbers::new(random, rows)?);
@@ -142,17 +149,10 @@ impl GpuSampler {
         let out = Memory::of(&tokens)?;
         call(empty.py(), || {
             let workspace = workspace.as_ref().map(on_gpu).transpose()?;
-            // SAFETY: see the class; per-row values were checked against the rows.
-            unsafe {
-                self.0.sample(
-                    &rule.sampler()?,
-                    on_gpu(&input)?,
-                    &numbers.randomness()?,
-                    on_gpu(&out)?,
-                    workspace,
-                    stream,
-                )
-            }
+            let (input, tokens) = (on_gpu(&input)?, on_gpu(&out)?);
+            let work = GpuCall { input, row_stride, tokens, workspace, stream, asserts: true };
+            // SAFETY: see the class; strides are torch's own, and per-row values were checked against the rows.
+            unsafe { binding::sample_on_gpu(&self.0, &rule.sampler()?, &numbers.randomness()?, work) }
         })?;
         Ok(tokens)
     }

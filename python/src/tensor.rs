@@ -58,7 +58,7 @@ pub(crate) fn to_torch(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyA
     }
 }
 
-/// A compact torch tensor on any device, kept alive.
+/// A torch tensor on any device, kept alive. It is compact unless it came with its strides.
 pub(crate) struct Memory {
     _owner: Py<PyAny>,
     pub(crate) address: usize,
@@ -73,6 +73,14 @@ impl Memory {
             return Err(invalid("the tensor is not compact"));
         }
         Self::unchecked(tensor)
+    }
+
+    /// `tensor`'s own, however it is laid out, and its strides in elements.
+    pub(crate) fn with_strides(tensor: &Bound<PyAny>) -> PyResult<(Self, Vec<usize>)> {
+        if !holds_its_values(tensor)? {
+            return Err(invalid("the tensor is a lazy conjugate or negation"));
+        }
+        Ok((Self::unchecked(tensor)?, tensor.call_method0(intern!(tensor.py(), "stride"))?.extract()?))
     }
 
     /// A compact copy's, on the host.

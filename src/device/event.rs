@@ -41,9 +41,7 @@ impl Event {
 
     /// Lets this thread ask about events while another captures a graph, which that would otherwise spoil.
     pub(crate) fn allow_queries(device: &Device) -> Result<()> {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: it writes only to `mode`.
-        device.call("set a thread's capture mode", || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) })
+        device.swap_capture_mode(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).map(drop)
     }
 }
 

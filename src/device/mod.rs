@@ -8,7 +8,7 @@ mod tensor;
 use std::sync::Arc;
 
 use cudarc::driver::result::DriverError;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 
 pub(crate) use self::event::Event;
 pub(crate) use self::memory::{DeviceBuffer, DeviceStream};
@@ -86,6 +86,20 @@ impl Device {
         checked(action, self.status(call)?)
     }
 
+    /// Does `work` with calls that would otherwise spoil a graph that is being captured.
+    pub(crate) fn outside_capture<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let earlier = self.swap_capture_mode(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        let done = work();
+        self.swap_capture_mode(earlier).and(done)
+    }
+
+    /// Sets this thread's mode, and returns the one before.
+    fn swap_capture_mode(&self, mut mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
+        // SAFETY: it writes only to `mode`.
+        self.call("set a thread's capture mode", || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) })?;
+        Ok(mode)
+    }
+
     fn attribute(&self, attribute: CUdevice_attribute) -> Result<usize> {
         let mut value = 0;
         // SAFETY: it writes only to `value`.
@@ -140,16 +154,6 @@ impl Device {
             })?;
             self.call("finish the GPU's work", || sys::cuStreamSynchronize(stream as _))
         }
-    }
-
-    /// Queues the zeroing of `len` bytes.
-    ///
-    /// # Safety
-    ///
-    /// The bytes and the stream must be valid until that is done.
-    pub(crate) unsafe fn zero(&self, address: u64, len: usize, stream: usize) -> Result<()> {
-        // SAFETY: the caller vouches for it.
-        self.call("zero memory", || unsafe { sys::cuMemsetD8Async(address, 0, len, stream as _) })
     }
 }
 

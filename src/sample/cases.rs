@@ -105,6 +105,7 @@ pub(super) fn compare(paths: &[(&str, &dyn Path)], alive: &dyn Fn() -> Result<()
             Sampler::logits(1.0),
             Sampler::logits(0.8).top_k(50).top_p(0.95),
             Sampler::logits(PerRow::Each(&temperatures[..rows])).top_p(&ps[..rows]),
+            Sampler::logits(4.0).top_k(400).top_p(0.05).draws(2, true),
         ];
         for (turn, dtype) in DTYPES.into_iter().enumerate() {
             let inputs = [input(rows, len, dtype, false, rows)?, input(rows, len, dtype, true, rows)?];

@@ -1,6 +1,6 @@
 //! Drawing tokens. The same input bits give the same token, whatever the batch size, slot, thread count or device.
 //!
-//! `docs/sampling.md` gives the rule to the bit. Inputs are `f32`, `f16` or `bf16`, with the vocabulary last and any
+//! `docs/sampling-rule.md` gives the rule to the bit. Inputs are `f32`, `f16` or `bf16`, with the vocabulary last and any
 //! leading dimensions; they are never changed. Tokens are `i64`, with the draws last.
 //!
 //! ```
@@ -17,7 +17,7 @@
 mod cases;
 mod cpu;
 #[cfg(feature = "cuda")]
-mod cuda;
+pub(crate) mod cuda;
 mod fault;
 mod math;
 mod per_row;

@@ -12,6 +12,9 @@ pub enum PerRow<'a, T> {
     Each(&'a [T]),
     /// The device address of a value for each row, for sampling on a GPU.
     OnDevice(u64),
+    /// The device address of the first row's value, and the elements from each value to the next. With a stride of 0
+    /// all rows share one value, such as the step that a CUDA graph advances.
+    StridedOnDevice(u64, usize),
 }
 
 impl<'a, T: Copy> PerRow<'a, T> {
@@ -20,7 +23,9 @@ impl<'a, T: Copy> PerRow<'a, T> {
             Self::Each(values) if values.len() != rows => {
                 Err(Error::mismatch(name, format!("a value for each of {rows} rows"), values.len()))
             }
-            Self::OnDevice(_) => Err(Error::invalid(format!("{name} is on a GPU, and the input is not"))),
+            Self::OnDevice(_) | Self::StridedOnDevice(..) => {
+                Err(Error::invalid(format!("{name} is on a GPU, and the input is not")))
+            }
             _ => Ok(()),
         }
     }
@@ -30,23 +35,7 @@ impl<'a, T: Copy> PerRow<'a, T> {
         match self {
             Self::All(value) => *value,
             Self::Each(values) => values[row],
-            Self::OnDevice(_) => unreachable!("refused on the host"),
-        }
-    }
-
-    /// The address of the rows' values, or else 0 and the value of all.
-    #[cfg(feature = "cuda")]
-    pub(super) fn for_device(&self, name: &str) -> Result<(u64, T)>
-    where
-        T: Default,
-    {
-        match *self {
-            Self::All(value) => Ok((0, value)),
-            Self::OnDevice(address @ 1..) if address.is_multiple_of(size_of::<T>() as u64) => {
-                Ok((address, T::default()))
-            }
-            Self::OnDevice(_) => Err(Error::invalid(format!("the address of {name} is null or not aligned"))),
-            Self::Each(_) => Err(Error::invalid(format!("{name} is on the host, and the input is on a GPU"))),
+            Self::OnDevice(_) | Self::StridedOnDevice(..) => unreachable!("refused on the host"),
         }
     }
 }

@@ -26,7 +26,7 @@ struct Uploads(Device, Vec<Tensor>);
 impl Uploads {
     fn send<'a, T: crate::Element>(&mut self, name: &str, values: PerRow<T>, rows: usize) -> Result<PerRow<'a, T>> {
         // A safe function cannot trust an address.
-        if let PerRow::OnDevice(_) = values {
+        if let PerRow::OnDevice(_) | PerRow::StridedOnDevice(..) = values {
             return Err(Error::invalid(format!("{name} is on a GPU; with tch, give it on the host")));
         }
         values.check_on_host(name, rows)?;
@@ -40,7 +40,7 @@ impl Uploads {
                 PerRow::OnDevice(address)
             }
             PerRow::All(value) => PerRow::All(value),
-            PerRow::OnDevice(_) => unreachable!("refused above"),
+            PerRow::OnDevice(_) | PerRow::StridedOnDevice(..) => unreachable!("refused above"),
         })
     }
 

@@ -2,7 +2,8 @@
 //
 // STAND_IN_DEVICES is the number of GPUs. STAND_IN_SEED orders threads and blocks.
 // STAND_IN_SMS is the number of multiprocessors, of which a cooperative launch
-// gets STAND_IN_USABLE_SMS, as under MPS. STAND_IN_LOG names a file that gets a line for each launch, allocation and wait.
+// gets STAND_IN_USABLE_SMS, as under MPS. STAND_IN_LOG names a file that gets a line for each launch,
+// allocation and wait, and for the bytes that each kernel has read. With STAND_IN_EAGER, a kernel runs as it is launched.
 
 #include "driver.h"
 
@@ -32,6 +33,7 @@ enum Status {
     NOT_READY = 600,
     LAUNCH_FAILED = 719,
     COOPERATIVE_LAUNCH_TOO_LARGE = 720,
+    STREAM_CAPTURE_UNSUPPORTED = 900,
 };
 
 int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
@@ -44,7 +46,7 @@ namespace {
 
 const int DEVICES = setting("STAND_IN_DEVICES", 2);
 constexpr int MULTIPROCESSOR_COUNT = 16, COOPERATIVE_LAUNCH = 95;
-constexpr size_t MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10, SHARED_BYTES_PER_SM = 164 << 10, REGISTERS = 64;
+constexpr size_t MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10, SHARED_BYTES_PER_SM = 164 << 10, REGISTERS = 80;
 
 std::recursive_mutex mutex;
 bool initialised;
@@ -55,12 +57,23 @@ std::map<char*, std::unique_ptr<Guarded>> allocations;
 std::map<void*, std::deque<Work>> streams = {{nullptr, {}}};
 // As on a GPU, a failed kernel spoils all that follows.
 std::string failure;
+// One stream at a time may be captured, in the strictest mode.
+using Graph = std::vector<std::function<void()>>;
+std::map<void*, Graph> captures;
+constexpr int RELAXED = 2;
+thread_local int capture_mode;
 
 template <class Call>
 Status in_context(Call call) {
     std::lock_guard lock(mutex);
     if (contexts.empty() || *contexts.back() == 0) return INVALID_CONTEXT;
     return failure.empty() ? call() : LAUNCH_FAILED;
+}
+
+// For a call that a graph cannot hold.
+template <class Call>
+Status uncaptured(Call call) {
+    return in_context([&] { return captures.empty() || capture_mode == RELAXED ? call() : STREAM_CAPTURE_UNSUPPORTED; });
 }
 
 bool is_allocated(char* start, size_t len) {
@@ -70,7 +83,9 @@ bool is_allocated(char* start, size_t len) {
 
 Status enqueue(void* stream, std::function<void()> work) {
     if (!streams.count(stream)) return INVALID_HANDLE;
-    streams[stream].push_back([work] { return work(), true; });
+    if (captures.count(stream)) captures[stream].push_back(work);
+    else if (setting("STAND_IN_EAGER", 0) && streams[stream].empty()) work();
+    else streams[stream].push_back([work] { return work(), true; });
     return SUCCESS;
 }
 
@@ -109,7 +124,10 @@ Status launch(const Kernel* kernel, Launch grid, bool one_dimensional, void* str
         std::vector<uint64_t> parameter((kernel->parameter_bytes + 7) / 8);
         memcpy(parameter.data(), parameters[0], kernel->parameter_bytes);
         grid.kernel = [kernel, parameter] { kernel->run(parameter.data()); };
-        return enqueue(stream, [grid] { failure = run_grid(grid, random_order); });
+        return enqueue(stream, [grid] {
+            failure = run_grid(grid, random_order);
+            log("read " + std::to_string(bytes_read) + " bytes");
+        });
     });
 }
 
@@ -171,11 +189,11 @@ Status cuCtxPopCurrent_v2(int** context) {
     return *context = contexts.back(), contexts.pop_back(), SUCCESS;
 }
 
-Status cuCtxSynchronize() { return log("wait"), in_context(finish_all); }
+Status cuCtxSynchronize() { return log("wait"), uncaptured(finish_all); }
 
 // The PTX is not run, but it has to declare each kernel with the parameter that the source has.
 Status cuModuleLoadData(const void** module, const char* ptx) {
-    return in_context([&] {
+    return uncaptured([&] {
         for (auto& [name, kernel] : KERNELS)
             if (!strstr(ptx, (" " + name + "_param_0[" + std::to_string(kernel.parameter_bytes) + "]").c_str())) return INVALID_PTX;
         return *module = &KERNELS, SUCCESS;
@@ -206,17 +224,30 @@ Status cuStreamCreate(void** stream, unsigned) {
     return in_context([&] { return streams[*stream = new char], SUCCESS; });
 }
 
-Status cuStreamSynchronize(void* stream) { return log("wait"), in_context([&] { return finish(stream); }); }
+Status cuStreamSynchronize(void* stream) { return log("wait"), uncaptured([&] { return finish(stream); }); }
 
 Status cuStreamDestroy_v2(void* stream) {
     return in_context([&] { return finish(stream), streams.erase(stream) ? SUCCESS : INVALID_HANDLE; });
 }
 
 Status cuStreamIsCapturing(void* stream, int* capturing) {
-    return in_context([&] { return *capturing = 0, streams.count(stream) ? SUCCESS : INVALID_HANDLE; });
+    return in_context([&] { return *capturing = int(captures.count(stream)), streams.count(stream) ? SUCCESS : INVALID_HANDLE; });
 }
 
-Status cuThreadExchangeStreamCaptureMode(int* mode) { return *mode = 0, SUCCESS; }
+Status cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
+
+Status cuStreamBeginCapture_v2(void* stream, int) {
+    return uncaptured([&] { return streams.count(stream) ? (captures[stream], SUCCESS) : INVALID_HANDLE; });
+}
+
+Status cuStreamEndCapture(void* stream, Graph** graph) {
+    return in_context([&] { return captures.count(stream) ? (*graph = new Graph(captures.extract(stream).mapped()), SUCCESS) : INVALID_VALUE; });
+}
+
+// A graph here needs no instantiating.
+Status cuGraphLaunch(Graph* graph, void* stream) {
+    return in_context([&] { return enqueue(stream, [graph] { for (auto& work : *graph) work(); }); });
+}
 
 Status cuEventCreate(Event** event, unsigned) { return in_context([&] { return *event = new Event, SUCCESS; }); }
 
@@ -234,7 +265,7 @@ Status cuEventQuery(Event* event) {
 Status cuEventDestroy_v2(Event* event) { return in_context([&] { return delete event, SUCCESS; }); }
 
 Status cuMemAlloc_v2(char** address, size_t len) {
-    return log("allocate"), in_context([&] {
+    return log("allocate"), uncaptured([&] {
         if (len == 0) return INVALID_VALUE;
         auto allocation = std::make_unique<Guarded>(len);
         *address = allocation->data;
@@ -244,10 +275,6 @@ Status cuMemAlloc_v2(char** address, size_t len) {
 
 Status cuMemFree_v2(char* address) {
     return in_context([&] { return finish_all(), allocations.erase(address) ? SUCCESS : INVALID_VALUE; });
-}
-
-Status cuMemsetD8Async(char* address, unsigned char byte, size_t len, void* stream) {
-    return in_context([&] { return is_allocated(address, len) ? enqueue(stream, [=] { memset(address, byte, len); }) : INVALID_VALUE; });
 }
 
 // Pageable memory is staged before the call returns.

@@ -14,7 +14,8 @@
 #include <vector>
 
 Dim threadIdx, blockIdx, gridDim;
-unsigned long long (*block_memory)[];
+uint4 (*block_memory)[];
+uint64_t bytes_read;
 
 namespace {
 
@@ -54,6 +55,8 @@ Fiber* running;
 Warp* running_warp;
 const Launch* running_launch;
 std::vector<Fiber*> fibers;
+size_t grid_arrivals;
+std::string kernel_failure;
 
 void pause(State state) {
     running->state = state;
@@ -147,6 +150,16 @@ std::string run_together(const Launch& launch, const unsigned* numbers, size_t c
 
 void wait_for_block() { pause(State::AT_BLOCK); }
 
+void wait_for_grid() {
+    if (!running_launch->cooperative) return fail_kernel("a grid's barrier in a launch that is not cooperative");
+    wait_for_block();
+    if (threadIdx.x == 0)
+        for (size_t round = grid_arrivals++ / gridDim.x; grid_arrivals / gridDim.x == round;) give_way();
+    wait_for_block();
+}
+
+void fail_kernel(const char* cause) { kernel_failure = cause; }
+
 void give_way() { pause(State::READY); }
 
 const uint64_t* meet_warp(uint64_t value) {
@@ -174,6 +187,7 @@ bool Guarded::canary_is_whole() const {
 std::string run_grid(const Launch& launch, std::mt19937& random) {
     running_launch = &launch;
     gridDim.x = launch.blocks;
+    bytes_read = grid_arrivals = 0;
     std::vector<unsigned> numbers(launch.blocks);
     std::iota(numbers.begin(), numbers.end(), 0);
     std::shuffle(numbers.begin(), numbers.end(), random);
@@ -182,5 +196,5 @@ std::string run_grid(const Launch& launch, std::mt19937& random) {
         std::string failure = run_together(launch, &numbers[first], together, random);
         if (!failure.empty()) return failure;
     }
-    return "";
+    return kernel_failure;
 }

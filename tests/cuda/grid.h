@@ -11,11 +11,20 @@ struct Dim {
     unsigned x;
 };
 
+struct uint4 {
+    unsigned x, y, z, w;
+};
+
 // Those of the fiber that is running.
 extern Dim threadIdx, blockIdx, gridDim;
-extern unsigned long long (*block_memory)[];
+extern uint4 (*block_memory)[];
+// From global memory, by the running launch or the last.
+extern uint64_t bytes_read;
 
 void wait_for_block();
+void wait_for_grid();
+// The threads run on, and the launch ends with this failure.
+void fail_kernel(const char* cause);
 // Every lane gives a value, and gets all 32.
 const uint64_t* meet_warp(uint64_t value);
 void give_way();

@@ -11,6 +11,7 @@
 #define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+// The source declares it as an array, and uses only its address.
 #define shared_memory (*block_memory)
 
 static void __syncthreads() { wait_for_block(); }
@@ -19,8 +20,35 @@ static void __nanosleep(unsigned) { give_way(); }
 // One fiber runs at a time, and is never interrupted. So a missing fence or atomic cannot show here.
 static void __threadfence() {}
 
-static uint64_t __shfl_sync(unsigned, uint64_t value, unsigned lane) { return meet_warp(value)[lane % 32]; }
-static uint64_t __shfl_xor_sync(unsigned mask, uint64_t value, unsigned bits) { return __shfl_sync(mask, value, threadIdx.x ^ bits); }
+namespace cooperative_groups {
+struct this_grid {
+    void sync() { wait_for_grid(); }
+};
+}  // namespace cooperative_groups
+
+static void __assertfail(const char* message, const char*, unsigned, const char*, size_t) { fail_kernel(message); }
+
+// The source loads from global memory only through these, but for a barrier's counter and its own marks of taken tokens.
+template <class Value>
+static Value __ldg(const Value* place) {
+    if (reinterpret_cast<uintptr_t>(place) % sizeof(Value)) fail_kernel("a load that is not aligned");
+    bytes_read += sizeof(Value);
+    Value value;
+    memcpy(&value, static_cast<const void*>(place), sizeof value);
+    return value;
+}
+
+#define __ldcg __ldg
+
+template <class Value>
+static Value __shfl_sync(unsigned, Value value, unsigned lane) {
+    return Value(meet_warp(uint64_t(value))[lane % 32]);
+}
+
+template <class Value>
+static Value __shfl_xor_sync(unsigned mask, Value value, unsigned bits) {
+    return __shfl_sync(mask, value, threadIdx.x ^ bits);
+}
 
 static uint64_t __shfl_up_sync(unsigned mask, uint64_t value, unsigned distance) {
     return __shfl_sync(mask, value, threadIdx.x % 32 >= distance ? threadIdx.x - distance : threadIdx.x);

@@ -1,4 +1,4 @@
-"""The rule as docs/sampling.md states it, in exact arithmetic. It shares no code with the product."""
+"""The rule as docs/sampling-rule.md states it, in exact arithmetic. It shares no code with the product."""
 
 import itertools
 import json

@@ -10,7 +10,7 @@ use crate::sampling::{field_cases, frozen_vectors};
 use crate::support::stand_in::{Application, driver, driver_for, kernel_sources, library_path};
 use crate::support::{Job, Outcome, assert_fails, files, rankwise, rankwise_on, temporary};
 
-/// Also returns what the driver was asked to do during the call.
+/// Also returns what the driver was asked to do during the call. The file `log` then ends with the bytes that it read.
 fn sample(
     gpu: &GpuSampler,
     sampler: &Sampler,
@@ -63,8 +63,8 @@ fn the_stand_in_catches_a_removed_barrier() {
     let mutant = temporary();
     for (name, bytes) in files(&kernel_sources()) {
         let (text, barrier) =
-            (String::from_utf8(bytes).unwrap(), "chip.high[threadIdx.x] = 0;\n            __syncthreads();");
-        assert_eq!(text.contains(barrier), name == Path::new("row.cuh"));
+            (String::from_utf8(bytes).unwrap(), "chip.high[threadIdx.x] = 0;\n        __syncthreads();");
+        assert_eq!(text.contains(barrier), name == Path::new("select.cuh"));
         fs::write(mutant.path().join(name), text.replace(barrier, "chip.high[threadIdx.x] = 0;")).unwrap();
     }
     doctor(1, &driver_for(mutant.path()), "0").failed(&["the GPU's token in row"]);
@@ -100,9 +100,8 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
             assert_eq!(tokens, sampler.sample(&input, &randomness).unwrap().as_slice::<i64>().unwrap());
             calls
         };
-        assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 2192 + 4 * 2048));
+        assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 4320 + 4 * 2048));
         assert_eq!(calls(&[2, 131_072]), Job::case());
-        // On 32 blocks, of which the last has no token.
         assert_eq!(calls(&[1, 131_073]).lines().count(), 1);
         assert!(gpu.workspace_bytes(&sampler, &[512, 131_072])? >= gpu.workspace_bytes(&sampler, &[2, 131_072])?);
         assert_eq!(calls(&[0, 7]), "");
@@ -115,9 +114,50 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
         Ok(())
     });
     let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_LOG", "log");
-    job.run(1, temporary().path(), "launch 32 blocks, 34960 shared bytes\n").succeeded();
+    job.run(1, temporary().path(), "launch 22 blocks, 20704 shared bytes\n").succeeded();
     // The driver refuses so many blocks at once, and the rows stay whole.
-    job.with("STAND_IN_USABLE_SMS", "2").run(1, temporary().path(), "launch 2 blocks, 2192 shared bytes\n").succeeded();
+    job.with("STAND_IN_USABLE_SMS", "2")
+        .run(1, temporary().path(), "launch 2 blocks, 20704 shared bytes\n")
+        .succeeded();
+}
+
+/// Logits as a model gives them: a bell with a deviation of 3.
+fn random_logits(shape: &[usize]) -> Tensor {
+    let mut state = 0u64;
+    let logit = |_| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        let sum: u64 = (1..5).map(|part| state >> (12 * part + 4) & 0xfff).sum();
+        (sum as f32 - 8190.0) / 788.0
+    };
+    Tensor::from_vec((0..shape.iter().product()).map(logit).collect(), shape).unwrap()
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn a_call_reads_its_input_few_times() {
+    let job = Job::new(|_| {
+        let (gpu, plain, randomness) = (GpuSampler::new(0)?, Sampler::logits(1.0), Randomness::new(1));
+        let check = |name: &str, sampler: Sampler, input: &Tensor, most: f64| {
+            let (tokens, _) = sample(&gpu, &sampler, input, 1, &randomness).unwrap();
+            assert_eq!(tokens, sampler.sample(input, &randomness).unwrap().as_slice::<i64>().unwrap());
+            let log = fs::read_to_string("log").unwrap();
+            let read: f64 = log.rsplit_once("read ").unwrap().1.trim_end_matches(" bytes\n").parse().unwrap();
+            let times = read / input.as_bytes().len() as f64;
+            println!("{name} of {:?} reads {times:.2} times its input", input.shape());
+            assert!((1.0..=most).contains(&times));
+        };
+        let (long, musicgen) = (random_logits(&[256, 131_072]), random_logits(&[256, 2048]));
+        check("top-k and top-p", plain.top_k(50).top_p(0.9), &long, 1.5);
+        check("top-p", plain.top_p(0.9), &long, 3.5);
+        check("top-k and top-p", plain.top_k(250).top_p(0.9), &musicgen, 1.0);
+        let split = random_logits(&[8, 131_072]);
+        check("top-k and top-p", plain.top_k(50).top_p(0.9), &split, 1.5);
+        check("a plain draw", plain, &split, 2.1);
+        check("the greatest", Sampler::logits(0.0), &split, 1.1);
+        Ok(())
+    });
+    let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_LOG", "log");
+    print!("{}", job.run(1, temporary().path(), "").succeeded().stdout);
 }
 
 #[test]

@@ -71,7 +71,7 @@ pub fn field_cases(draw: Draw, thrift: usize) {
     }
 }
 
-/// These never change. `tests/reference/sampling_rule.py` derives them from `docs/sampling.md` alone.
+/// These never change. `tests/reference/sampling_rule.py` derives them from `docs/sampling-rule.md` alone.
 pub fn frozen_vectors(draw: Draw) {
     let vectors: serde_json::Value = serde_json::from_str(include_str!("../stored/sampling-vectors.json")).unwrap();
     let input = rows(&(0..1000).map(|place| (place * 7919 % 251) as f32 / 32.0).collect::<Vec<_>>(), 2);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::GpuSampler;
-use super::launch::ReadJob;
+use super::jobs::ReadJob;
 use crate::device::{DeviceBuffer, DeviceStream, DeviceTensor};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
@@ -110,8 +110,8 @@ impl Rig {
 
     fn time_plain_read(&self, bytes: &[u8]) -> Result<f64> {
         let (words, out, module) = (self.stream.upload(bytes)?, self.stream.allocate(8)?, &self.gpu.module);
-        let job = ReadJob { words: words.address(), out: out.address(), count: bytes.len() as u64 / 8 };
-        let (function, grid) = (module.function(c"read_all")?, self.gpu.striding_grid(bytes.len() / 32));
+        let job = ReadJob { vectors: words.address(), out: out.address(), count: bytes.len() as u64 / 16 };
+        let (function, grid) = (module.function(c"read_all")?, self.gpu.striding_grid(bytes.len() / 64));
         // SAFETY: the kernel takes a `ReadJob`, and keeps within these buffers.
         self.time(&|| unsafe { module.launch(function, grid, &job, self.stream.handle()) })
     }

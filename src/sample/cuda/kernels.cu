@@ -1,103 +1,126 @@
 // The sampling rule on a GPU. `launch/kernels` builds kernels.ptx from this, and the tests run it on the CPU.
 
-#include "math.cuh"
-#include "team.cuh"
-#include "row.cuh"
+#ifdef __CUDACC_RTC__
+#include <cooperative_groups.h>
+#endif
 
+#include "math.cuh"
+#include "jobs.cuh"
+#include "team.cuh"
+#include "reader.cuh"
+#include "select.cuh"
+#include "row.cuh"
+#include "gather.cuh"
+
+// It leaves a thread 80 registers. With four blocks and 64 of them, `draw` spills.
+constexpr u32 BLOCKS_PER_SM = 3;
 constexpr u32 TRIES = 8;
 constexpr u64 FULL_SCALE = 1ull << 39;
 
 // Draws with replacement, after top-k and top-p. The grid has `parts` blocks for each row.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) draw(const SampleJob job) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw(const SampleJob job) {
     Row row(job);
-    float temperature = job.temperatures ? job.temperatures[row.number] : job.temperature;
-    u32 top_k = job.top_ks ? job.top_ks[row.number] : job.top_k;
-    float top_p = job.top_ps ? job.top_ps[row.number] : job.top_p;
+    u32 number = row.team.row(), top_k = job.top_k.of<u32>(number);
+    float temperature = __uint_as_float(job.temperature.of<u32>(number)), top_p = __uint_as_float(job.top_p.of<u32>(number));
     if (u32(key_of(temperature)) >= u32(INFINITY_KEY) || top_k == 0 || u32(key_of(top_p)) > u32(key_of(1.0f)))
         return row.fail(PARAMETER);
-    int most;
-    if (Fault fault = row.survey(most)) return row.fail(fault);
+    Peaks peaks;
+    if (Fault fault = row.survey(peaks)) return row.fail(fault);
+    int most = peaks.most;
 
     if (job.logits && key_of(temperature) == 0) {
-        u64 first = ~row.fold_all(Max(), [&](u32 place, int key) { return key == most ? ~u64(place) : 0; }).total;
-        if (row.begin == 0) row.fill_tokens(i64(first));
-        return;
+        u64 first = ~row.fold(Max(), most, [&](u32 position, int key) { return key == most ? ~u64(position) : 0; });
+        return row.fill_tokens(i64(first - row.reader.skew));
     }
 
-    int least_kept = top_k < job.vocabulary ? row.cut(top_k - 1, [](u32, int) { return u64(1); }).key : -INFINITY_KEY;
+    int least_kept = row.reader.massless();
+    bool gathered = false;
+    if (top_k < job.vocabulary) {
+        // A row that one block has on chip is short enough as it is.
+        if (top_k <= MOST_GATHERED_K && (job.parts > 1 || !job.keys_on_chip)) {
+            least_kept = bound_of_top(row, peaks, top_k);
+            u32 survivors = list_survivors(row, least_kept);
+            gathered = survivors <= MOST_SURVIVORS;
+            if (gathered && row.team.part != 0) return;
+            if (gathered) keep_survivors(row, survivors, top_k);
+        }
+        if (!gathered) least_kept = row.cut(least_kept, top_k - 1, [](int) { return true; }).key;
+    }
+
     float coldest = power_of_two(-60), hottest = power_of_two(60);
     float sharpness = __fdiv_rn(LOG2_E, temperature < coldest ? coldest : temperature > hottest ? hottest : temperature);
     Scale scale(job.logits ? 127 : exponent_of(most));
-    auto mass = [&](u32, int key) -> u64 {
-        if (key < least_kept) return 0;
+    auto mass_of = [&](int key) {
         return scale.mass(job.logits ? two_to_the((value_of(key) - value_of(most)) * sharpness) : value_of(key));
     };
-    Spread spread = row.fold_all(Sum(), mass);
-    u64 limit = __umul64hi(__float2ull_rz(top_p * power_of_two(63)), 2 * spread.total);
+    // The mass of the tokens that are ahead of `last` in the order.
+    auto ahead_of = [&](Token last) {
+        return [&mass_of, last](u32 position, int key) { return key > last.key - (position < last.position) ? mass_of(key) : 0; };
+    };
+    auto mass = [&](u32, int key) { return key >= least_kept ? mass_of(key) : 0; };
 
-    for (u32 number = 0; number < job.draws; number++) {
-        u32 token = NOWHERE, attempt = 0;
-        for (int its_key; attempt < TRIES; attempt++) {
-            token = row.locate(spread, job.ids.pick(row.number, number, attempt, spread.total), mass);
-            if (limit == spread.total) break;
-            u32 drawn = row.announce(token, its_key);
-            auto ahead = [&](u32 place, int key) { return key > its_key - (place < drawn) ? mass(place, key) : 0; };
-            if (row.fold_all(Sum(), ahead).total <= limit) break;
+    // Top-p keeps no key below one that it has refused.
+    int refused = LEAST_KEY;
+    u64 total = 0;
+    for (u32 draw = 0; draw < job.draws; draw++) {
+        if (total == 0) total = row.sum(least_kept, mass);
+        u64 limit = __umul64hi(__float2ull_rz(top_p * power_of_two(63)), 2 * total);
+        Token token;
+        u32 attempt = 0;
+        for (; attempt < TRIES; attempt++) {
+            token = row.locate(job.ids.pick(number, draw, attempt, total), mass);
+            if (limit == total) break;
+            Token drawn = row.announce(token);
+            if (drawn.key < refused) continue;
+            if (row.fold(Sum(), drawn.key, ahead_of(drawn)) <= limit) break;
+            refused = drawn.key;
         }
         if (attempt == TRIES) {
-            Cut cut = row.cut(limit, mass);
+            Cut cut = row.cut(refused, limit, mass_of);
             auto tied = [&](u32, int key) { return u64(key == cut.key); };
-            u32 last = row.locate(row.fold_all(Sum(), tied), (limit - cut.above) / mass(0, cut.key), tied);
-            last = row.announce(last, cut.key);
-            auto kept = [&](u32 place, int key) { return key > cut.key - (place <= last) ? mass(place, key) : 0; };
-            Spread nucleus = row.fold_all(Sum(), kept);
-            token = row.locate(nucleus, job.ids.pick(row.number, number, TRIES, nucleus.total), kept);
+            row.sum(cut.key, tied);
+            Token last = row.announce(row.locate((limit - cut.above) / mass_of(cut.key), tied));
+            auto kept = ahead_of({last.position + 1, last.key});
+            token = row.locate(job.ids.pick(number, draw, TRIES, row.sum(last.key, kept)), kept);
+            // The tiles' sums are no longer those of `mass`.
+            total = 0;
         }
-        if (token != NOWHERE && lane() == 0) row.tokens()[number] = token;
+        if (token.position != NOWHERE && lane() == 0)
+            row.tokens()[draw] = gathered ? gathered_indices()[token.position] : token.position - row.reader.skew;
     }
 }
 
-// Draws without replacement, from weights. `taken` has a bit for each token; a word of it belongs to one warp.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) draw_distinct(const SampleJob job) {
+// Draws without replacement, from weights. `taken` has a byte for each group, which one warp alone uses.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw_distinct(const SampleJob job) {
     Row row(job);
-    int most;
-    if (Fault fault = row.survey(most)) return row.fail(fault);
-    if (row.fold_all(Sum(), [](u32, int key) { return u64(key > 0); }).total < job.draws) return row.fail(TOO_FEW_TOKENS);
+    Peaks peaks;
+    if (Fault fault = row.survey(peaks)) return row.fail(fault);
+    constexpr int POSITIVE = 1;
+    if (row.fold(Sum(), POSITIVE, [](u32, int key) { return u64(key > 0); }) < job.draws) return row.fail(TOO_FEW_TOKENS);
 
-    u32* taken = job.taken + row.number * ((job.vocabulary + 31) / 32);
-    for (u32 place = row.begin + 32 * lane(); place < row.end; place += 32 * LANES) taken[place / 32] = 0;
+    u8* taken = job.taken + u64(row.team.row()) * (round_up(job.vocabulary + GROUP - 1, STRIPE) / GROUP);
+    for (u32 position = row.begin + lane() * GROUP; position < row.end; position += STRIPE) taken[position / GROUP] = 0;
     __syncwarp();
-    auto left = [&](u32 place, int key) { return taken[place / 32] >> place % 32 & 1 ? 0 : key; };
-    int top = exponent_of(most);
-    auto mass = [&](u32 place, int key) { return Scale(top).mass(value_of(left(place, key))); };
+    auto left = [&](u32 position, int key) { return u64(taken[position / GROUP] >> position % GROUP & 1 ? 0 : key); };
+    int top = exponent_of(peaks.most);
+    auto mass = [&](u32 position, int key) { return Scale(top).mass(value_of(int(left(position, key)))); };
 
-    Spread spread = row.fold_all(Sum(), mass);
-    for (u32 number = 0; number < job.draws; number++) {
-        if (spread.total < FULL_SCALE && top > 1) {
-            top = exponent_of(int(row.fold_all(Max(), left).total));
-            spread = row.fold_all(Sum(), mass);
+    u64 total = row.sum(POSITIVE, mass);
+    for (u32 draw = 0; draw < job.draws; draw++) {
+        if (total < FULL_SCALE && top > 1) {
+            top = exponent_of(int(row.fold(Max(), POSITIVE, left)));
+            total = row.sum(POSITIVE, mass);
         }
-        u32 token = row.locate(spread, job.ids.pick(row.number, number, 0, spread.total), mass);
-        if (token != NOWHERE) {
-            spread.own -= mass(token, row.key(token));
+        Token token = row.locate(job.ids.pick(row.team.row(), draw, 0, total), mass);
+        if (token.position != NOWHERE) {
+            if (lane() == (token.position - row.begin) / row.tile_span()) row.tile_sum() -= mass(token.position, token.key);
             __syncwarp();
-            if (lane() == 0) taken[token / 32] |= 1u << token % 32, row.tokens()[number] = token;
+            if (lane() == 0) taken[token.position / GROUP] |= 1u << token.position % GROUP, row.tokens()[draw] = token.position - row.reader.skew;
             __syncwarp();
         }
-        spread = row.team.over_warps(Sum(), spread.own);
+        total = row.add_up_tiles();
     }
 }
-
-// As `VaeJob` in launch.rs.
-struct VaeJob {
-    Ids ids;
-    const void* mean;
-    const void* scale;
-    void* latents;
-    // May be null.
-    float* noise;
-    u64 rows, width, dtype;
-};
 
 // Each thread takes blocks of four elements of a row.
 extern "C" __global__ void __launch_bounds__(THREADS) vae(const VaeJob job) {
@@ -122,18 +145,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) vae(const VaeJob job) {
     }
 }
 
-// As `ReadJob` in launch.rs.
-struct ReadJob {
-    const u64* words;
-    u64* out;
-    u64 count;
-};
-
 // The floor that `doctor --gpu` times the others against. The store keeps the loads alive, and next to never happens.
 extern "C" __global__ void __launch_bounds__(THREADS) read_all(const ReadJob job) {
-    u64 sum = 0;
+    u32 sum = 0;
 #pragma unroll 4
-    for (u64 place = u64(blockIdx.x) * THREADS + threadIdx.x; place < job.count; place += u64(gridDim.x) * THREADS)
-        sum += job.words[place];
-    if (sum == ~0ull) *job.out = sum;
+    for (u64 place = u64(blockIdx.x) * THREADS + threadIdx.x; place < job.count; place += u64(gridDim.x) * THREADS) {
+        uint4 vector = __ldg(job.vectors + place);
+        sum += vector.x ^ vector.y ^ vector.z ^ vector.w;
+    }
+    if (sum == ~0u) *job.out = sum;
 }

@@ -1,5 +1,6 @@
 // Numbers: math.rs, rule.rs and Philox again, operation for operation. Built with contraction off.
 
+typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -9,11 +10,13 @@ typedef long long i64;
 
 enum DType : u32 { F32, F16, BF16 };
 
-constexpr int INFINITY_KEY = 0x7f800000;
+constexpr int INFINITY_KEY = 0x7f800000, LEAST_KEY = -0x7fffffff - 1;
 constexpr u32 SIGN = 0x80000000u;
 constexpr float LN_2 = 0.6931472f, LOG2_E = 1.442695f, ROUNDER = 12582912.0f;
 
 INLINE u32 lesser(u32 a, u32 b) { return a < b ? a : b; }
+INLINE int greater(int a, int b) { return a > b ? a : b; }
+INLINE u32 round_up(u32 value, u32 unit) { return (value + unit - 1) / unit * unit; }
 INLINE int mirror(int bits) { return bits < 0 ? int(SIGN - u32(bits)) : bits; }
 INLINE int key_of(float value) { return mirror(int(__float_as_uint(value))); }
 INLINE float value_of(int key) { return __uint_as_float(u32(mirror(key))); }
@@ -38,7 +41,8 @@ INLINE u16 narrow(float value, u32 dtype) {
 }
 
 INLINE float load(const void* values, u64 place, u32 dtype) {
-    return dtype == F32 ? static_cast<const float*>(values)[place] : widen(static_cast<const u16*>(values)[place], dtype);
+    if (dtype == F32) return __ldg(static_cast<const float*>(values) + place);
+    return widen(__ldg(static_cast<const u16*>(values) + place), dtype);
 }
 
 INLINE float polynomial(float, float sum) { return sum; }
@@ -105,22 +109,3 @@ INLINE Words philox(Words words, u32 low_key, u32 high_key) {
     }
     return words;
 }
-
-// As `Ids` in launch.rs.
-struct Ids {
-    const u64* each;
-    u64 all, stride;
-    const u64* steps;
-    u64 step, seed, purpose;
-
-    INLINE Words words(u64 row, u32 third, u32 fourth) const {
-        u64 id = (each ? each[row] : all) + stride * row, own_step = steps ? steps[row] : step;
-        Words key = philox({u32(own_step), u32(own_step >> 32), u32(purpose), 0}, u32(seed), u32(seed >> 32));
-        return philox({u32(id), u32(id >> 32), third, fourth}, key.a, key.b);
-    }
-
-    INLINE u64 pick(u64 row, u32 draw, u32 attempt, u64 total) const {
-        Words bits = words(row, draw, attempt);
-        return __umul64hi(u64(bits.b) << 32 | bits.a, total);
-    }
-};

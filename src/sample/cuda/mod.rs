@@ -1,12 +1,14 @@
 //! Sampling on an NVIDIA GPU.
 
 mod check;
-mod launch;
+mod jobs;
+mod layout;
 
 use std::fmt;
 
 pub(crate) use self::check::check_gpu;
-use self::launch::{Ids, Layout, MOST_SHARED_BYTES, SampleJob, THREADS, VaeJob, dtype_code};
+use self::jobs::{Ids, RowValues, SampleJob, VaeJob, dtype_code};
+use self::layout::{Layout, MOST_SHARED_BYTES, THREADS};
 use super::randomness::Purpose;
 use super::vae::rows_of;
 use super::{PerRow, Randomness, Sampler};
@@ -30,10 +32,33 @@ pub struct GpuSampler {
     resident: usize,
 }
 
+/// Where one call reads and writes, with two choices that only the Python package has.
+#[derive(Clone, Copy, Debug)]
+pub struct GpuCall<'a> {
+    /// Its rows are compact.
+    pub input: DeviceTensor<'a>,
+    /// The elements from one row's start to the next's, where the rows are sliced from a larger tensor.
+    pub row_stride: Option<usize>,
+    /// As for [`GpuSampler::sample`].
+    pub tokens: DeviceTensor<'a>,
+    /// Likewise.
+    pub workspace: Option<DeviceTensor<'a>>,
+    /// Likewise.
+    pub stream: usize,
+    /// Whether a row that cannot be sampled from also fails a device assertion, as in `torch.multinomial`.
+    pub asserts: bool,
+}
+
 impl GpuSampler {
     /// Loads the kernels on the GPU numbered `ordinal`. With no driver or no such GPU, that is an [`Error::Gpu`].
+    ///
+    /// It may be called while a CUDA graph is being captured.
     pub fn new(ordinal: usize) -> Result<Self> {
-        let module = Module::load(Device::open(ordinal)?, PTX)?;
+        let device = Device::open(ordinal)?;
+        device.outside_capture(|| Self::load(Module::load(device.clone(), PTX)?))
+    }
+
+    fn load(module: Module) -> Result<Self> {
         let (draw, draw_distinct) = (module.function(c"draw")?, module.function(c"draw_distinct")?);
         let resident = |function| module.resident_blocks(function, THREADS, MOST_SHARED_BYTES);
         Ok(Self {
@@ -56,11 +81,11 @@ impl GpuSampler {
     ///
     /// A row that cannot be sampled from gets negative tokens, which [`check_tokens`](super::check_tokens) explains.
     /// `workspace` has at least [`workspace_bytes`](Self::workspace_bytes), with any content. `stream` is a `CUstream`,
-    /// or 0 for the default stream.
+    /// or 0 for the default stream. The input needs only its dtype's alignment.
     ///
     /// # Safety
     ///
-    /// The stream, the tensors and any [`PerRow::OnDevice`] address must be valid on this GPU until the work is done,
+    /// The stream, the tensors and any address in a [`PerRow`] must be valid on this GPU until the work is done,
     /// and the latter must have a value for each row. Nothing else may use `tokens` or `workspace` meanwhile.
     pub unsafe fn sample(
         &self,
@@ -71,37 +96,46 @@ impl GpuSampler {
         workspace: Option<DeviceTensor>,
         stream: usize,
     ) -> Result<()> {
+        let call = GpuCall { input, row_stride: None, tokens, workspace, stream, asserts: false };
+        // SAFETY: the caller vouches for it all.
+        unsafe { self.queue(sampler, randomness, call) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`sample`](Self::sample), with the input's rows where their stride puts them.
+    pub(crate) unsafe fn queue(&self, sampler: &Sampler, randomness: &Randomness, call: GpuCall) -> Result<()> {
+        let GpuCall { input, row_stride, tokens, workspace, stream, asserts } = call;
         let batch = sampler.batch(input.dtype, input.shape)?;
         tokens.expect("the tokens", DType::I64, &batch.tokens_shape)?;
-        let (temperatures, temperature) =
-            sampler.temperature.unwrap_or(PerRow::All(1.0)).for_device("the temperature")?;
-        let ((top_ks, top_k), (top_ps, top_p)) =
-            (sampler.top_k.for_device("top_k")?, sampler.top_p.for_device("top_p")?);
+        let temperature = RowValues::new("the temperature", sampler.temperature.unwrap_or(PerRow::All(1.0)))?;
+        let (top_k, top_p) = (RowValues::new("top_k", sampler.top_k)?, RowValues::new("top_p", sampler.top_p)?);
         let ids = Ids::new(randomness, Purpose::Tokens)?;
+        let row_stride_bytes = (row_stride.unwrap_or(batch.vocabulary) * input.dtype.size()) as u64;
+        let aligned = input.address.is_multiple_of(16) && (batch.rows == 1 || row_stride_bytes.is_multiple_of(16));
         let (scratch, scratch_bytes) = workspace.map_or((0, 0), |workspace| (workspace.address, workspace.byte_len()));
         let launch = |resident| {
-            let layout = Layout::new(&batch, sampler.is_distinct(), resident);
+            let layout = Layout::new(&batch, sampler.is_distinct(), aligned, resident);
             if scratch_bytes < layout.workspace_bytes || !scratch.is_multiple_of(8) {
                 let expected = format!("{} bytes, aligned to 8", layout.workspace_bytes);
                 return Err(Error::mismatch("the workspace", expected, format!("{scratch_bytes} at {scratch:#x}")));
             }
             let job = SampleJob {
                 ids,
-                input: input.address,
-                tokens: tokens.address,
-                arrivals: scratch,
-                tables: scratch + layout.tables_offset as u64,
-                taken: scratch + layout.taken_offset as u64,
-                temperatures,
-                top_ks,
-                top_ps,
                 temperature,
                 top_k,
                 top_p,
+                input: input.address,
+                row_stride_bytes,
+                tokens: tokens.address,
+                teams: scratch,
+                tables: scratch + layout.tables_offset as u64,
+                taken: scratch + layout.taken_offset as u64,
                 vocabulary: batch.vocabulary as u32,
                 draws: sampler.draws as u32,
                 dtype: dtype_code(input.dtype),
                 logits: sampler.temperature.is_some().into(),
+                asserts: asserts.into(),
                 parts: layout.parts as u32,
                 warp_span: layout.warp_span as u32,
                 keys_on_chip: layout.keys_on_chip.into(),
@@ -115,7 +149,6 @@ impl GpuSampler {
                 if layout.parts == 1 {
                     return self.module.launch(function, grid, &job, stream).map(|()| true);
                 }
-                self.module.device().zero(scratch, layout.tables_offset, stream)?;
                 self.module.launch_together(function, grid, &job, stream)
             }
         };

@@ -1,13 +1,12 @@
 //! The stand-in CUDA driver of `tests/cuda`: building it, and memory on it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
 use cudarc::driver::{result, sys};
 
-use super::{Outcome, files, in_tests};
+use super::Outcome;
 
 pub fn kernel_sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/sample/cuda")
@@ -16,21 +15,8 @@ pub fn kernel_sources() -> PathBuf {
 /// A folder whose driver runs the CUDA source in `kernels`.
 pub fn driver_for(kernels: &Path) -> PathBuf {
     static BUILDING: Mutex<()> = Mutex::new(());
-    let (_turn, mut hasher, own) = (BUILDING.lock(), DefaultHasher::new(), files(&in_tests("cuda")));
-    (files(kernels), &own).hash(&mut hasher);
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stand-in-{:x}", hasher.finish()));
-    if !folder.join("libcuda.so").exists() {
-        std::fs::create_dir_all(&folder).unwrap();
-        let (mut compiler, built) = (Command::new("c++"), folder.join(std::process::id().to_string()));
-        compiler
-            .args("-std=c++17 -O2 -shared -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing".split(' '));
-        compiler.args(["-Wall", "-Wextra", "-Wno-unknown-pragmas", "-I"]).arg(kernels).arg("-o").arg(&built);
-        let sources =
-            own.iter().map(|(name, _)| in_tests("cuda").join(name)).filter(|path| path.extension().unwrap() == "cpp");
-        Outcome::of(compiler.args(sources)).succeeded();
-        std::fs::rename(built, folder.join("libcuda.so")).unwrap();
-    }
-    folder
+    let (_turn, script) = (BUILDING.lock(), Path::new(env!("CARGO_MANIFEST_DIR")).join("launch/stand-in"));
+    Outcome::of(Command::new(script).arg(kernels)).succeeded().stdout.trim_end().into()
 }
 
 pub fn driver() -> PathBuf {
