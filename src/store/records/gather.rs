@@ -112,7 +112,7 @@ fn send_memory<'a>(
     })
 }
 
-/// As [`send_memory`] for a store in one buffer, as Python's is. Its owner may have changed it since `len` was told.
+/// Sends a store that lies in one buffer, as Python's does. Its owner may have changed it since `len` was told.
 pub fn send_buffer(
     group: &Group,
     len: usize,
