@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::io::Storage;
 use crate::timing::Clock;
 
-const TASK: &str = "reading the recipe";
+const TASK: &str = "opening a loader";
 
 impl Dataset {
     /// A collective where `group` is connected.
