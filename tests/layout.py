@@ -13,16 +13,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 Name = tuple[str, ...]
-# Imports that still close a circle. Take one off when it is mended, and add none.
-EXCUSED = {
-    "audio::container": "audio::format",
-    "audio::container::decoder": "audio::format",
-    "io::remote::credentials": "io::remote::client",
-    "sample::sampler": "sample::cpu",
-    "table::listing": "table::formats",
-    "table::published": "table::listing",
-    "text::published": "text::card",
-}
 
 
 def expand(tree: str) -> list[str]:
@@ -103,8 +93,7 @@ def faults() -> Iterator[str]:
         for other in sorted(other for other in imported if other and order.index(other[0]) > order.index(module[0])):
             yield f"{'::'.join(module)} imports {'::'.join(other)}, which comes later in docs/architecture.md's layout"
     sideways = {module: {other for other in found if other != module[: len(other)]} for module, found in rust.items()}
-    spelt = {"::".join(module): set(map("::".join, found)) for module, found in sideways.items()}
-    yield from circles({module: found - {EXCUSED.get(module)} for module, found in spelt.items()})
+    yield from circles({"::".join(module): set(map("::".join, found)) for module, found in sideways.items()})
     yield from circles(python_imports())
 
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::adpcm::Blocks;
-use super::container::Track;
+use super::container::{Container, Track};
 use super::extent::Extent;
 use super::flac_quick::Flac;
 use super::mp3::{self, Layer3};
@@ -28,12 +28,6 @@ pub(super) enum Format {
     Packets(Codec),
     Container(Container),
     Features(Matrix),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Container {
-    Mp4,
-    Matroska,
 }
 
 /// What one clip's decoding leaves for the next to use.

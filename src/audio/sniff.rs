@@ -1,7 +1,8 @@
 //! Telling the formats apart. This goes by content, not by name; and by the first bytes only, so that an offset that is
 //! a little off is noticed.
 
-use super::format::{Container, Format};
+use super::container::Container;
+use super::format::Format;
 use super::ogg_chain::Codec as Ogg;
 use super::packets::Codec;
 use super::span::Span;

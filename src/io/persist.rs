@@ -33,6 +33,11 @@ pub(super) enum Failure {
     Outage(io::Error, Duration),
 }
 
+#[cfg(feature = "remote")]
+pub(super) fn outage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Failure {
+    Failure::Outage(io::Error::other(cause), Duration::ZERO)
+}
+
 /// One go at a read.
 #[derive(Clone, Copy)]
 pub(super) struct Try {

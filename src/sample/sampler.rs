@@ -1,10 +1,9 @@
 //! What to draw, and from what kind of input.
 
+use super::PerRow;
 use super::rule::{MOST_TOKENS, Settings, is_share, is_temperature};
-use super::{PerRow, Randomness, check_tokens, cpu};
 use crate::error::{Error, Result};
-use crate::simd::InstructionSet;
-use crate::tensor::{DType, Tensor, TensorRef, byte_len};
+use crate::tensor::{DType, byte_len};
 
 /// How tokens are drawn from each row. Top-k comes before top-p, whose total is what top-k left.
 #[derive(Clone, Copy, Debug)]
@@ -61,12 +60,6 @@ impl<'a> Sampler<'a> {
     /// Limits the CPU threads. The default is this rank's cores, where the input is large enough to gain.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
-    }
-
-    /// Samples on the CPU. A row with NaN, +inf, a negative weight or no mass is an [`Error::Row`].
-    pub fn sample<'b>(&self, input: impl Into<TensorRef<'b>>, randomness: &Randomness) -> Result<Tensor> {
-        let tokens = cpu::sample(self, input.into(), randomness, InstructionSet::best())?;
-        check_tokens(tokens.as_slice()?, self.draws).map(|()| tokens)
     }
 
     pub(super) fn is_distinct(&self) -> bool {

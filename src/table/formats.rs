@@ -4,31 +4,12 @@ use std::path::Path;
 
 use super::dialect::Dialect;
 use super::fields::Object;
-use super::listing::List;
+use super::listing::Format;
 use super::plain_text::first_line;
 use super::{extensions, fairseq, folder, kaldi, lhotse, nemo_tarred, parquet, shar, webdataset};
 use crate::error::{Error, IoContext, Result};
 use crate::io::text::suggest;
 use crate::io::{self, Kind};
-
-/// By name and content. The object is the first line of a file of JSON lines, if the shard is one.
-type Detects = fn(&Path, Option<&Object>) -> bool;
-
-/// A kind of corpus that is listed.
-pub(super) struct Format {
-    pub(super) name: &'static str,
-    detects: Detects,
-    pub(super) list: List,
-    /// Its users choose its columns, so `offset`, `duration` and `channel` mean what they do in a text manifest.
-    pub(super) has_any_columns: bool,
-}
-
-impl Format {
-    /// Whether listing it means going through its audio, so that a portable index has to hold the listing.
-    pub(super) fn is_archive(&self) -> bool {
-        ["shar", "nemo_tarred", "parquet", "webdataset"].contains(&self.name)
-    }
-}
 
 /// The first that detects a shard has it.
 static LISTED: [Format; 8] = [

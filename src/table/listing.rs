@@ -7,16 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::chunk::LONGEST_LINE;
 use super::entry::Line;
 pub(super) use super::entry::{Audio, Entry};
-use super::fields::FieldNames;
-use super::formats::Format;
+use super::fields::{FieldNames, Object};
 use super::opened::Opening;
 use super::plain_text::PlainText;
-use super::published::Slot;
+use super::published::{Note, Slot};
 use super::reading::{Reading, spelt};
 use super::row::utf8;
 use super::shelf::{NewFile, Shelf, refuse_secrets};
@@ -46,26 +43,6 @@ pub(super) struct Listing {
     /// Of `note.inputs`, from before each was read.
     stamps: Vec<Option<Stamp>>,
     note: Note,
-}
-
-/// What is known of a finished listing without reading it.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Note {
-    /// This and `unpacked` are names on the shelf. Audio that a portable index holds is named by its path there.
-    pub(super) lines: String,
-    pub(super) unpacked: Option<String>,
-    /// Where relative paths start, unless the corpus states a root.
-    pub(super) folder: OsString,
-    pub(super) cell_names: Vec<String>,
-    /// Not counting bad ones.
-    pub(super) has_rows: bool,
-    /// Some row's audio is a file of its own.
-    pub(super) has_files: bool,
-    pub(super) has_windows: bool,
-    /// The working folder, if another would give other rows.
-    pub(super) working_folder: Option<OsString>,
-    pub(super) inputs: Vec<OsString>,
-    pub(super) stamps: [u8; 16],
 }
 
 impl Listing {
@@ -242,7 +219,25 @@ impl Listing {
 }
 
 type EachLine<'a> = dyn FnMut(&mut Listing, u64, &str) -> Result<()> + 'a;
-pub(super) type List = fn(&mut Listing) -> Result<()>;
+type List = fn(&mut Listing) -> Result<()>;
+/// By name and content. The object is the first line of a file of JSON lines, if the shard is one.
+type Detects = fn(&Path, Option<&Object>) -> bool;
+
+/// A kind of corpus that is listed.
+pub(super) struct Format {
+    pub(super) name: &'static str,
+    pub(super) detects: Detects,
+    pub(super) list: List,
+    /// Its users choose its columns, so `offset`, `duration` and `channel` mean what they do in a text manifest.
+    pub(super) has_any_columns: bool,
+}
+
+impl Format {
+    /// Whether listing it means going through its audio, so that a portable index has to hold the listing.
+    pub(super) fn is_archive(&self) -> bool {
+        ["shar", "nemo_tarred", "parquet", "webdataset"].contains(&self.name)
+    }
+}
 
 /// The note of the shard's listing, which is made first if need be, and the folder that its files are in.
 pub(super) fn find_or_list(

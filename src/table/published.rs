@@ -3,11 +3,11 @@
 //! Nothing in it says where the shard lay. It holds for a shard of the same name whose files are alike: text files in
 //! all their bytes, and archives in their size and their two ends.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::listing::Note;
 use crate::digest::{digest, hex};
 use crate::error::{Error, IoContext, Result};
 use crate::io::atomic::{self, AtomicFile};
@@ -16,6 +16,26 @@ use crate::progress::Progress;
 
 /// It reaches past a tar's first headers and its padding, which are alike in many, into the clips.
 const END_BYTES: u64 = 16 << 10;
+
+/// What is known of a finished listing without reading it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Note {
+    /// This and `unpacked` are names on the shelf. Audio that a portable index holds is named by its path there.
+    pub(super) lines: String,
+    pub(super) unpacked: Option<String>,
+    /// Where relative paths start, unless the corpus states a root.
+    pub(super) folder: OsString,
+    pub(super) cell_names: Vec<String>,
+    /// Not counting bad ones.
+    pub(super) has_rows: bool,
+    /// Some row's audio is a file of its own.
+    pub(super) has_files: bool,
+    pub(super) has_windows: bool,
+    /// The working folder, if another would give other rows.
+    pub(super) working_folder: Option<OsString>,
+    pub(super) inputs: Vec<OsString>,
+    pub(super) stamps: [u8; 16],
+}
 
 /// Where a shard's listing would be.
 pub(super) struct Slot<'a> {

@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
-use super::hub::HubFile;
+use super::card_fields::{Card, TokenizerFile};
 use super::{TextLayout, TextTokenizer, UnitLayout, UnitTokenizer, published};
 use crate::error::{Error, Result};
 use crate::io;
@@ -12,42 +10,6 @@ use crate::io::text::{read_yaml, suggest};
 use crate::progress::Progress;
 
 const LONGEST_CHAIN: usize = 32;
-
-#[derive(Deserialize)]
-#[serde(from = "String")]
-pub(super) enum TokenizerFile {
-    Local(PathBuf),
-    Hub(HubFile),
-}
-
-impl TokenizerFile {
-    pub(super) fn on_hub(repository: &str, revision: &str, name: &str) -> Self {
-        Self::Hub(HubFile { repository: repository.into(), revision: revision.into(), name: name.into() })
-    }
-}
-
-impl From<String> for TokenizerFile {
-    fn from(text: String) -> Self {
-        match text.split_once("://") {
-            None => Self::Local(text.into()),
-            Some(("file", path)) => Self::Local(path.into()),
-            Some(_) => HubFile::from_url(&text).map_or_else(|| Self::Local(text.into()), Self::Hub),
-        }
-    }
-}
-
-/// The fields that concern vocabularies. A card has many others.
-#[derive(Default, Deserialize)]
-pub(crate) struct Card {
-    #[serde(skip)]
-    pub(super) model: String,
-    pub(super) base: Option<String>,
-    pub(super) tokenizer: Option<TokenizerFile>,
-    pub(super) langs: Option<Vec<String>>,
-    pub(super) model_arch: Option<String>,
-    pub(super) num_units: Option<u32>,
-    pub(super) unit_langs: Option<Vec<String>>,
-}
 
 impl Card {
     pub(crate) fn is_published(name: &str) -> bool {

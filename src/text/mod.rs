@@ -1,6 +1,7 @@
 //! Text and speech units as token ids, laid out as SeamlessM4T lays them out.
 
 mod card;
+mod card_fields;
 mod hub;
 mod pieces;
 mod published;
@@ -9,7 +10,7 @@ mod units;
 
 use serde::Serialize;
 
-pub(crate) use self::card::Card;
+pub(crate) use self::card_fields::Card;
 pub(crate) use self::pieces::{Former, Pieces};
 pub(crate) use self::tokenizer::{TextLayout, TextTokenizer};
 pub(crate) use self::units::{UnitLayout, UnitTokenizer};

@@ -1,6 +1,6 @@
 //! The vocabulary facts of the published SeamlessM4T models. The order of the languages decides their token ids.
 
-use super::card::{Card, TokenizerFile};
+use super::card_fields::{Card, TokenizerFile};
 
 pub(super) const NAMES: [&str; 5] =
     ["seamlessM4T_large", "seamlessM4T_medium", "seamlessM4T_v2_large", "unity_nllb-100", "unity_nllb-200"];

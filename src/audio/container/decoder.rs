@@ -8,9 +8,9 @@ use symphonia::core::errors::Error::Unsupported;
 use symphonia::core::packet::Packet;
 use symphonia::default::codecs::{AacDecoder, AlacDecoder, FlacDecoder, MpaDecoder, VorbisDecoder};
 
+use super::Container;
 use crate::audio::bare::bare;
 use crate::audio::flac_part::WIDEST_STEREO;
-use crate::audio::format::Container;
 use crate::audio::opus_packets::{self, Head};
 use crate::audio::sink::Sink;
 use crate::audio::unread::unread;

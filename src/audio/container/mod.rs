@@ -20,11 +20,16 @@ use self::decoder::Decoder;
 use self::edits::{Edits, check_boxes};
 use self::source::Seekable;
 use super::extent::Extent;
-use super::format::Container;
 use super::sink::Sink;
 use super::span::Span;
 use super::unread::unread;
 use crate::io::{Parsed, malformed};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Container {
+    Mp4,
+    Matroska,
+}
 
 /// Neither has checksums, so a jump in the packets' times is all that shows a loss. A recorder's clock jitters less.
 const MOST_JUMP_SECONDS: f64 = 0.25;

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ureq::Body;
 use ureq::http::{Response, StatusCode};
 
-use super::client::{header, outage};
-use crate::io::persist::Failure;
+use super::client::header;
+use crate::io::persist::{Failure, outage};
 use crate::io::piece::{Part, Piece};
 use crate::io::stamp::Stamp;
 use crate::io::storage::Storage;

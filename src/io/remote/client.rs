@@ -13,7 +13,7 @@ use super::address::{Address, is_same_server, redirected};
 use super::s3::S3;
 use crate::error::warn;
 use crate::io::agent::new_agent;
-use crate::io::persist::{Failure, Try};
+use crate::io::persist::{Failure, Try, outage};
 use crate::io::storage::Storage;
 use crate::workers::most_waiting;
 
@@ -36,10 +36,6 @@ pub(super) struct Client {
 
 pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-pub(super) fn outage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Failure {
-    Failure::Outage(io::Error::other(cause), Duration::ZERO)
 }
 
 impl From<ureq::Error> for Failure {

@@ -18,8 +18,7 @@ use reqsign_core::{
 };
 use ureq::http::{Request, Response};
 
-use super::client::outage;
-use crate::io::persist::Failure;
+use crate::io::persist::{Failure, outage};
 use crate::workers::lock;
 
 const INSTANCE_ROLE_VARIABLE: &str = "RANKWISE_INSTANCE_ROLE";

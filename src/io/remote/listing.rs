@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::address::{Address, RESERVED};
 use super::body::stamp;
-use super::client::{Client, outage};
-use crate::io::persist::{Failure, persist};
+use super::client::Client;
+use crate::io::persist::{Failure, outage, persist};
 use crate::io::stamp::Object;
 use crate::io::storage::Storage;
 

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 pub(super) use self::helpers::share_out;
 pub(super) use self::row::{Row, Scratch};
 use super::randomness::Purpose;
-use super::{Randomness, Sampler};
+use super::{Randomness, Sampler, check_tokens};
 use crate::comm::own_cores;
 use crate::error::Result;
 use crate::simd::InstructionSet;
@@ -27,6 +27,14 @@ thread_local! {
 
 pub(super) fn threads_for(values: usize, most: Option<usize>) -> usize {
     most.unwrap_or_else(own_cores).min(values / LEAST_PER_THREAD)
+}
+
+impl<'a> Sampler<'a> {
+    /// Samples on the CPU. A row with NaN, +inf, a negative weight or no mass is an [`Error::Row`](crate::Error::Row).
+    pub fn sample<'b>(&self, input: impl Into<TensorRef<'b>>, randomness: &Randomness) -> Result<Tensor> {
+        let tokens = sample(self, input.into(), randomness, InstructionSet::best())?;
+        check_tokens(tokens.as_slice()?, self.draws).map(|()| tokens)
+    }
 }
 
 /// A row that fails has its fault for tokens.
