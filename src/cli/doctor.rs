@@ -65,6 +65,7 @@ pub(super) fn examine(group: &Group, with_gpus: bool) -> Result<Examination> {
         ("cuda", cfg!(feature = "cuda")),
         ("hdf5", cfg!(feature = "hdf5")),
         ("hub", cfg!(feature = "hub")),
+        ("parquet", cfg!(feature = "parquet")),
         ("remote", cfg!(feature = "remote")),
         ("mpi", cfg!(feature = "mpi")),
         ("torch", cfg!(feature = "torch")),
