@@ -61,7 +61,7 @@ def check_loads(code: bytes) -> None:
     with tempfile.NamedTemporaryFile() as file:
         file.write(code)
         file.flush()
-        command = [installed("nvidia-cuda-nvdisasm", "cu13/bin/nvdisasm"), "--print-code", file.name]
+        command = [str(installed("nvidia-cuda-nvdisasm", "cu13/bin/nvdisasm")), "--print-code", file.name]
         listing = subprocess.run(command, check=True, text=True, capture_output=True).stdout
     kernels = dict(re.findall(r"\n\.text\.(\w+):(.*?)(?=\n\.text\.|\Z)", listing, re.DOTALL))
     for name in ("draw", "draw_distinct"):

@@ -58,11 +58,14 @@ def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: torch.S
     if isinstance(values, (int, float)):
         return values
     if not isinstance(values, torch.Tensor):
-        if getattr(values, "ndim", None) == 0:
+        is_compiling = _sampling_ops.is_compiling()
+        if is_compiling and hasattr(values, "ndim"):
+            values = torch.as_tensor(values)  # numpy's values are already tensors to the compiler
+        elif getattr(values, "ndim", None) == 0:
             return values.item()  # one of numpy's numbers
-        # A compiled graph keeps a list as a constant, which is best on the input's device.
-        device = input.device if _sampling_ops.is_compiling() else "cpu"
-        values = torch.as_tensor(_signed(values) if dtype == torch.int64 else values, dtype=dtype, device=device)
+        else:
+            values = [_signed(value) for value in values] if dtype == torch.int64 else values
+            values = torch.tensor(values, dtype=dtype, device=input.device if is_compiling else "cpu")
     if values.dim() > 1:
         _check_order(values.shape, rows)
     values = values.detach().reshape(-1)
@@ -72,8 +75,11 @@ def _per_row(values: Any, dtype: torch.dtype, input: torch.Tensor, rows: torch.S
 
 def _signed(values: Any) -> Any:
     """The same 64 bits, as torch holds them."""
-    if isinstance(values, int) or not getattr(values, "ndim", isinstance(values, Sequence)):
-        return (int(values) + 2**63) % 2**64 - 2**63
+    if isinstance(values, int):
+        # The compiler may cut an integer that it leaves open to 32 bits. `index` makes a greater one a constant.
+        return values if -(2**31) <= values < 2**31 else (operator.index(values) + 2**63) % 2**64 - 2**63
+    if not getattr(values, "ndim", isinstance(values, (list, tuple, range))):
+        return _signed(int(values))
     return [_signed(value) for value in values]
 
 
@@ -99,8 +105,8 @@ def _randomness(
     row_ids: Integers,
 ) -> Randomness:
     # A graph, compiled or captured, would keep a seed from the host for good. So there torch draws a step instead.
-    if _sampling_ops.is_compiling():
-        draws_step = seed is None
+    if is_compiling := _sampling_ops.is_compiling():
+        draws_step = seed is None and generator is None
     elif not _sampling_calls.is_captured(input):
         draws_step = False
     elif getattr(step, "is_cuda", False):
@@ -118,7 +124,7 @@ def _randomness(
         drawn = _per_row(torch.randint(2**62, (1,), device=input.device, **options), torch.int64, input, rows)
         seed, step = 0, drawn + _steps_beside(input, step) if isinstance(step, torch.Tensor) else drawn
     elif seed is None:
-        seed = _seed(generator)
+        seed = (torch.compiler.disable(_seed) if is_compiling else _seed)(generator)
     elif not isinstance(seed, int):
         seed = operator.index(seed)
     seed = seed if 0 <= seed < 2**63 else seed % 2**64

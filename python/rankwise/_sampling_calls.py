@@ -48,8 +48,8 @@ def beside(input: torch.Tensor, value: Any, dtype: torch.dtype) -> Any:
         value = pinned.to(input.device, non_blocking=True)
     else:
         value = value.to(input.device)
-    if (value.dtype, dtype) == (torch.int64, torch.int32) and value.stride() == (1,):
-        return value.view(dtype)[::2]  # the low words, which is what a cast would give, with no launch
+    if (value.dtype, dtype) == (torch.int64, torch.int32):
+        return value.unsqueeze(1).view(dtype)[:, 0]  # the low words, which is what a cast would give, with no launch
     return value.to(dtype).resolve_neg()
 
 

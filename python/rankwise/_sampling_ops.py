@@ -10,6 +10,7 @@ import torch
 
 from rankwise import _sampling_calls
 from rankwise._sampling_calls import Randomness, Rule, Value
+from rankwise.errors import InvalidArgumentError
 
 _RANDOMNESS = "SymInt seed, Tensor? steps, SymInt step, Tensor? ids, SymInt first_id"
 _RULE = "Tensor? heats, float? heat, Tensor? ks, SymInt k, Tensor? ps, float p, int draws, bool replacement"
@@ -24,12 +25,26 @@ def _split(value: Any) -> tuple[torch.Tensor | None, Any]:
     return (value, 0) if isinstance(value, torch.Tensor) else (None, value)
 
 
+def _split_float(value: Any, input: torch.Tensor) -> tuple[torch.Tensor | None, Any]:
+    """An operator's float is a constant of the graph. One that varies goes as a tensor, or each would compile anew."""
+    from torch.fx.experimental import symbolic_shapes  # slow to import, but the compiler has done that
+
+    is_constant = getattr(symbolic_shapes, "has_static_value", None)  # older versions lack it
+    if isinstance(value, (int, float)) and is_constant is not None and not is_constant(value):
+        value = (torch.ones(1, dtype=torch.float32, device=input.device) * value).expand(
+            input.numel() // input.shape[-1]
+        )
+    return _split(value)
+
+
 def _join(tensor: torch.Tensor | None, number: Any) -> Any:
     return number if tensor is None else tensor
 
 
 def _signed(value: Value) -> Value:
     """An operator's integers are signed."""
+    if isinstance(value, int) and not 0 <= value < 2**64:
+        raise InvalidArgumentError(f"a step or a row's id: expected 0 to 2**64 - 1, found {value}")
     return value - 2**64 if isinstance(value, int) and value >= 2**63 else value
 
 
@@ -44,7 +59,7 @@ def _join_randomness(seed: int, steps: Any, step: int, ids: Any, first_id: int) 
 
 def sample(input: torch.Tensor, rule: Rule, randomness: Randomness) -> torch.Tensor:
     heat, k, p, draws, replacement = rule
-    settings = *_split(heat), *_split(k), *_split(p), draws, replacement
+    settings = *_split_float(heat, input), *_split(k), *_split_float(p, input), draws, replacement
     tokens: torch.Tensor = torch.ops.rankwise.sample(input.detach(), *settings, *_split_randomness(randomness))
     return tokens
 

@@ -153,7 +153,7 @@ def sample_logits(
 
     A temperature of 0 takes the greatest logit. Each of the three may be a number, or have a value for each row.
     """
-    rule = temperature, ALL_TOKENS if top_k is None else top_k, top_p, 1, True
+    rule = 1.0 if temperature is None else temperature, ALL_TOKENS if top_k is None else top_k, top_p, 1, True
     return _sampling.draw(logits, rule, generator, seed, step, row_ids)
 
 

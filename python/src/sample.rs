@@ -18,15 +18,24 @@ enum Given<T> {
 }
 
 impl<T: Element + for<'py> FromPyObjectOwned<'py>> Given<T> {
-    fn new(value: &Bound<PyAny>, on_gpu: Option<usize>) -> PyResult<Self> {
+    fn new(name: &str, value: &Bound<PyAny>, on_gpu: Option<usize>) -> PyResult<Self> {
         let is_number = value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>();
         if is_number || !value.hasattr(pyo3::intern!(value.py(), "data_ptr"))? {
-            return value.extract().map(Self::All).map_err(|_| invalid(format!("{value} is out of range here")));
+            let expected = || match T::DTYPE {
+                DType::F32 => "a number".into(),
+                _ => format!("an integer that is not negative, and is below 2**{}", 8 * size_of::<T>()),
+            };
+            return value
+                .extract()
+                .map(Self::All)
+                .map_err(|_| invalid(format!("{name}: expected {}, found {value}", expected())));
         }
         let (memory, strides) = Memory::with_strides(value)?;
         match on_gpu {
             _ if memory.dtype.size() != size_of::<T>() => Err(invalid("a per-row value has the wrong dtype")),
-            Some(rows) if memory.shape != [rows] => Err(invalid(format!("expected a value for each of {rows} rows"))),
+            Some(rows) if memory.shape != [rows] => {
+                Err(invalid(format!("{name}: expected a value for each of {rows} rows")))
+            }
             Some(_) => Ok(Self::OnGpu(memory, strides[0])),
             // torch's integers are signed, and their bits are what counts.
             None => Tensor::from_bytes(T::DTYPE, &memory.shape, from_torch(value)?.as_bytes())
@@ -55,7 +64,7 @@ struct Numbers(u64, Given<u64>, Given<u64>);
 
 impl Numbers {
     fn new((seed, step, ids): Random, on_gpu: Option<usize>) -> PyResult<Self> {
-        Ok(Self(seed, Given::new(&step, on_gpu)?, Given::new(&ids, on_gpu)?))
+        Ok(Self(seed, Given::new("step", &step, on_gpu)?, Given::new("row_ids", &ids, on_gpu)?))
     }
 
     fn randomness(&self) -> rankwise::Result<Randomness<'_>> {
@@ -72,8 +81,8 @@ struct Rule(Option<Given<f32>>, Given<u32>, Given<f32>, usize, bool);
 
 impl Rule {
     fn new((temperature, k, p, draws, replacement): Settings, on_gpu: Option<usize>) -> PyResult<Self> {
-        let temperature = temperature.map(|temperature| Given::new(&temperature, on_gpu)).transpose()?;
-        Ok(Self(temperature, Given::new(&k, on_gpu)?, Given::new(&p, on_gpu)?, draws, replacement))
+        let temperature = temperature.map(|temperature| Given::new("temperature", &temperature, on_gpu)).transpose()?;
+        Ok(Self(temperature, Given::new("top_k", &k, on_gpu)?, Given::new("top_p", &p, on_gpu)?, draws, replacement))
     }
 
     fn sampler(&self) -> rankwise::Result<Sampler<'_>> {

@@ -111,9 +111,14 @@ def test_bad_rows_and_arguments_are_errors():
     with pytest.raises(errors.SamplingError, match="row 1: it holds NaN") as raised:
         utils.sample_top_p(torch.tensor([[1, 1], [1, torch.nan]]), 0.5)
     assert raised.value.row == 1
-    for k in 0, -1, [1, 2]:
-        with pytest.raises(errors.InvalidArgumentError):
+    for k in 0, -1, 2.5, [1, 2]:
+        with pytest.raises(errors.InvalidArgumentError, match="top_k"):
             utils.sample_top_k(torch.ones(3), k)
+
+
+def test_no_temperature_leaves_logits_as_they_are():
+    logits = torch.rand(50, 50) * 9
+    assert torch.equal(utils.sample_logits(logits, None, seed=1), utils.sample_logits(logits, 1.0, seed=1))
 
 
 @on_each_device

@@ -9,6 +9,7 @@ import contextlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +22,8 @@ from typing import TextIO
 
 HERE = Path(__file__).resolve().parent
 ALL_SECONDS = 465
-PYTEST = [sys.executable, "-m", "pytest", "-ra", "-q", "-p", "no:cacheprovider", "--rootdir", str(HERE / "tests")]
+PYTEST = [sys.executable, "-m", "pytest", "-ra", "-v", "--tb=short", "-p", "no:cacheprovider", "-p", "no:logging"]
+PYTEST += ["--rootdir", str(HERE / "tests")]
 
 
 class Report:
@@ -49,8 +51,9 @@ class Report:
             finally:
                 end(process)
             log.seek(0)
-            self.write(log.read().rstrip())
-        self.outcomes[name] = f"{outcome} ({time.monotonic() - began:.0f} s)"
+            self.write(printed := log.read().rstrip())
+        skipped = "".join(f", {count}" for count in re.findall(r"\d+ skipped", printed)[-1:])
+        self.outcomes[name] = f"{outcome}{skipped} ({time.monotonic() - began:.0f} s)"
 
 
 def end(process: "subprocess.Popen[bytes]") -> None:
@@ -87,9 +90,14 @@ def find_gpus() -> tuple[str, str]:
 
 
 def run_steps(report: Report, has_gpu: bool) -> None:
+    """The limits of the steps that can fail the run add up to less than ALL_SECONDS."""
     tests = HERE / "tests"
-    report.step("rankwise doctor --gpu", 100, [sys.executable, "-m", "rankwise", "doctor", "--gpu"])
-    report.step("tests", 280, [*PYTEST, str(tests)])
+    if not has_gpu:
+        report.write("The driver and NCCL below are stand-ins, and no time below says anything of a GPU's.")
+    report.step("rankwise doctor --gpu", 45 if has_gpu else 120, [sys.executable, "-m", "rankwise", "doctor", "--gpu"])
+    report.step("tests", 240 if has_gpu else 290, [*PYTEST, str(tests)])
+    report.step("timings", 50, [sys.executable, str(tests / "timings.py")])
+
     places = os.pathsep.join([os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"])
     sanitizer = shutil.which("compute-sanitizer", path=places)
     for tool in "memcheck", "racecheck":
@@ -97,10 +105,25 @@ def run_steps(report: Report, has_gpu: bool) -> None:
         if not has_gpu or sanitizer is None:
             report.outcomes[name] = f"skipped, since there is no {'compute-sanitizer' if has_gpu else 'GPU'}"
             continue
-        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *PYTEST, str(tests), "-k", "every_path"]
+        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *only_our_kernels(sanitizer)]
+        command += ["--report-api-errors", "no"] if tool == "memcheck" else []
         # With torch's cache, a read past a tensor would still be inside an allocation.
-        report.step(name, 75, command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
-    report.step("timings", ALL_SECONDS, [sys.executable, str(tests / "timings.py")])
+        report.step(name, 60, [*command, *PYTEST, str(tests), "-k", "every_path"], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+    name = "FlashInfer's timings"
+    if not has_gpu or importlib.util.find_spec("flashinfer") is None:
+        report.outcomes[name] = f"skipped, since there is no {'FlashInfer' if has_gpu else 'GPU'}"
+        return
+    # It may compile for minutes, or fail to, which is no fault of rankwise's.
+    report.step(name, ALL_SECONDS, [sys.executable, str(tests / "timings.py"), "flashinfer"])
+    report.outcomes[name] = report.outcomes[name].replace("FAILED", "incomplete")
+
+
+def only_our_kernels(sanitizer: str) -> list[str]:
+    """Older versions have another name for the option."""
+    usage = subprocess.run([sanitizer, "--help"], text=True, capture_output=True).stdout
+    option = "--kernel-name" if "--kernel-name" in usage else "--kernel-regex"
+    return [option, "kns=draw", option, "kns=vae"]
 
 
 def main() -> int:

@@ -1,10 +1,13 @@
 """The samplers' kernels from Python, against the CPU's sampler."""
 
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,6 +16,8 @@ from devices import DEVICE, HAS_GPU, capture, on_cpu, unload_kernels
 from rankwise import errors, utils
 
 compiles = pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="custom operators need torch 2.4")
+CAN_BUILD = shutil.which("g++") and Path(sysconfig.get_path("include"), "Python.h").exists()
+builds = [pytest.mark.slow, pytest.mark.skipif(not CAN_BUILD, reason="torch's compiler needs g++ and Python's headers")]
 
 
 def logits(*shape, dtype=torch.float32):
@@ -25,7 +30,9 @@ def assert_as_on_cpu(function, *arguments, **options):
 
 
 # Rows on chip; split over blocks, on chip and not; and so many that each has one block.
-@pytest.mark.parametrize("shape", [(3, 2047), (2, 20_001), (3, 90_001), (400 if HAS_GPU else 13, 9001)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 2047), (2, 20_001), (40 if HAS_GPU else 3, 90_001), (400 if HAS_GPU else 13, 9001)], ids=str
+)
 def test_every_path_gives_the_cpus_tokens(shape):
     for seed, dtype in enumerate([torch.float32, torch.float16, torch.bfloat16]):
         rows = logits(*shape, dtype=dtype)
@@ -54,6 +61,9 @@ def test_values_for_each_row_may_lie_anywhere():
     for k in ks, torch.tensor(ks), torch.tensor(ks, dtype=torch.int16, device=DEVICE), table[:, 1], table[0, 1]:
         assert_as_on_cpu(utils.sample_logits, rows, 2.0, k, seed=1, step=table[:, 0], row_ids=[2**64 - 1, *ks[1:]])
     assert_as_on_cpu(utils.sample_logits, rows, (table / 4)[:, 1], top_p=table[0, 0] / 2, seed=1, step=table[2, 0])
+    expected = utils.sample_logits(rows, seed=1, row_ids=ks).tolist()
+    for input, ids in (rows, dict.fromkeys(ks).keys()), (rows.cpu(), torch.tensor(ks, device=DEVICE)):
+        assert utils.sample_logits(input, seed=1, row_ids=ids).tolist() == expected
     assert utils.sample_logits(rows[:0], top_k=table[:0, 0], step=table[0, 0]).shape == (0, 3, 1)
 
 
@@ -93,6 +103,7 @@ def test_a_call_is_one_launch(vocabulary, monkeypatch):
     for call in (
         lambda: utils.sample_logits(whole, 0.8, 50, 0.9, seed=1),
         lambda: utils.sample_logits(rows, heats, numbers, seed=1, step=step, row_ids=numbers),
+        lambda: utils.sample_top_k(weights, step, seed=1),
         lambda: utils.multinomial(weights, 2, seed=1),
         lambda: utils.vae_sample(whole, weights, seed=1, step=step),
     ):
@@ -150,6 +161,30 @@ def test_a_graph_with_no_seed_follows_torchs_generator():
     assert first != second and two_replays() == [first, second]
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not hasattr(torch.cuda.CUDAGraph, "register_generator_state"), reason="this torch is too old")
+def test_a_graph_follows_a_generator_that_it_was_told_of():
+    weights, generator, graph = torch.ones(16, 1000, device=DEVICE), torch.Generator(DEVICE), torch.cuda.CUDAGraph()
+    step = torch.zeros((), dtype=torch.int64, device=DEVICE)
+    graph.register_generator_state(generator)
+    with torch.cuda.graph(graph):
+        tokens = utils.multinomial(weights, 1, generator=generator, step=step)
+    first, second = ((graph.replay(), tokens.tolist())[1] for _ in range(2))
+    assert first != second
+
+
+@pytest.mark.gpu
+def test_a_graph_refuses_values_on_the_host():
+    weights, step = torch.ones(2, 1000, device=DEVICE), torch.zeros((), dtype=torch.int64, device=DEVICE)
+
+    def work():
+        with pytest.raises(errors.InvalidArgumentError, match="as a tensor on the GPU"):
+            utils.sample_top_k(weights, [1, 2], step=step)
+        step.add_(1)
+
+    capture(work)
+
+
 def test_a_graph_that_would_repeat_itself_is_refused(monkeypatch):
     from rankwise import _sampling_calls
 
@@ -173,7 +208,7 @@ def every_sampler(rows, ks, step):
 
 
 @compiles
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=builds)])
 def test_a_compiled_function_is_one_graph_and_gives_the_same(backend):
     torch.compiler.reset()
     compiled, ks = torch.compile(every_sampler, fullgraph=True, backend=backend), torch.arange(2, 6, device=DEVICE)
@@ -191,8 +226,8 @@ def test_a_compiled_function_is_one_graph_and_gives_the_same(backend):
     "options",
     [
         {"backend": "aot_eager", "dynamic": True},
-        pytest.param({}, marks=pytest.mark.slow),
-        pytest.param({"mode": "reduce-overhead"}, marks=pytest.mark.gpu),
+        pytest.param({}, marks=builds),
+        pytest.param({"mode": "reduce-overhead"}, marks=[*builds, pytest.mark.gpu]),
     ],
     ids=str,
 )
@@ -204,6 +239,33 @@ def test_a_compiled_function_with_no_seed_draws_anew(options):
     weights, ks = torch.ones(4, 3, 1000, device=DEVICE), torch.ones(4, 3, dtype=torch.int64, device=DEVICE)
     compiled = torch.compile(twice, fullgraph=True, **options)
     assert len({str(tokens.tolist()) for _ in range(4) for tokens in compiled(weights, ks)}) == 8
+
+
+@compiles
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=builds)])
+def test_a_compiled_function_takes_values_that_change(backend):
+    def sample(rows, heat, ids, ks):
+        return utils.sample_logits(rows, heat, ks, 1 - heat / 100, seed=1, row_ids=ids)
+
+    torch.compiler.reset()
+    compiled, rows = torch.compile(sample, fullgraph=True, backend=backend), logits(2, 300)
+    for number in range(1, 13):  # more than torch will compile anew for
+        ids = {4: [2**40, 2**31], 5: [2**64 - 1, 3]}.get(number, [number, 2 * number])
+        arguments = rows, 0.7 * number, ids, np.array([200, 9 + number])
+        assert compiled(*arguments).tolist() == sample(*arguments).tolist()
+
+
+@compiles
+def test_a_generator_gives_the_eager_tokens_outside_the_graph():
+    torch.compiler.reset()
+    weights = torch.ones(8, 1000, device=DEVICE)
+    for device in {"cpu", DEVICE}:
+        found, expected = (
+            [draw(weights, 1, generator=generator).tolist() for _ in range(3)]
+            for draw in (torch.compile(utils.multinomial, backend="eager"), utils.multinomial)
+            for generator in [torch.Generator(device).manual_seed(1)]
+        )
+        assert found == expected
 
 
 def test_a_bad_row_fails_a_device_assertion():

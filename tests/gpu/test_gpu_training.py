@@ -112,11 +112,21 @@ GPUS = torch.cuda.device_count()
     [
         ("gloo", 2),
         pytest.param("nccl", 2, marks=pytest.mark.skipif(GPUS < 2, reason="NCCL between ranks needs two GPUs")),
-        pytest.param("nccl", 1, marks=pytest.mark.skipif(GPUS != 1, reason="for a machine with just one GPU")),
+        pytest.param(
+            "nccl",
+            1,
+            marks=pytest.mark.skipif(GPUS != 1, reason="NCCL on one rank is tried only if there is exactly one GPU"),
+        ),
     ],
 )
 def test_gradients_are_the_ranks_mean(backend, ranks):
     Path("job.py").write_text(f"import {__name__}; {__name__}.train({backend!r})")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}", "job.py"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RANKWISE_DEADLINE": "60"}
+    # The host's name need not resolve.
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    torchrun = ["timeout", "100", sys.executable, "-m", "torch.distributed.run", *options, "job.py"]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "RANKWISE_DEADLINE": "60",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     subprocess.run(torchrun, env=environment, check=True)

@@ -1,6 +1,7 @@
-"""Times the samplers beside torch, a plain read, and FlashInfer where it is installed."""
+"""Times the samplers beside torch and a plain read; or with the argument `flashinfer`, times that library."""
 
-import importlib.util
+import importlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -88,15 +89,14 @@ def main() -> None:
         call, read = partial(ours, *arguments, seed=0, step=step), arguments[0].amax
         floor = in_a_graph(read) if devices.HAS_GPU else microseconds(read)
         print_row(name, microseconds(call), in_a_graph(call), microseconds(partial(theirs, *arguments)), floor)
-    if not devices.HAS_GPU or importlib.util.find_spec("flashinfer") is None:
-        print("FlashInfer is not timed: it needs a GPU, and has to be installed.")
-        return
-    # Last, since it may first compile for minutes.
+
+
+def time_flashinfer() -> None:
     sampling = importlib.import_module("flashinfer.sampling")
-    print_row("", "FlashInfer")
+    print_row("microseconds a call", "FlashInfer")
     for name, arguments, _, _, function in works():
         print_row(name, microseconds(partial(getattr(sampling, function), *arguments)))
 
 
 if __name__ == "__main__":
-    main()
+    time_flashinfer() if sys.argv[1:] == ["flashinfer"] else main()
