@@ -107,10 +107,11 @@ def test_shell(script, tmp_path_factory):
 
 @pytest.mark.parametrize("session", snippets("console"))
 def test_console(session, corpora):
-    """These commands need data. Those that name a server, and the benchmarks, cannot run here."""
+    """These commands need data. Those that name a server, the long scripts and what uses their results cannot run here."""
     for command in re.findall(r"^\$ (.*)", session, re.MULTILINE):
         if command.startswith("launch/"):
             assert (ROOT / command.split()[0]).exists()
+            return
         elif "://" not in command:
             subprocess.run(["timeout", "600", "bash", "-euc", command], check=True)
 
