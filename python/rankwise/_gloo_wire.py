@@ -57,8 +57,8 @@ class GlooWire:
     def call(self) -> None:
         """gloo cannot send what nobody waits for. So each rank sets its bit in the store, without being asked."""
         if not self._answered:
+            self._answered = True  # first, so that a store whose host has died is tried only once
             self._store.add(f"{self._calls}/{self._rank // RANKS_IN_A_KEY}", 1 << self._rank % RANKS_IN_A_KEY)
-            self._answered = True
 
     def answer(self) -> bool:
         """Only collectives that are late touch the store."""

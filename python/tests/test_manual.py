@@ -107,7 +107,7 @@ def test_shell(script, tmp_path_factory):
 
 @pytest.mark.parametrize("session", snippets("console"))
 def test_console(session, corpora):
-    """These commands need data. Those that name a server, the long scripts and what uses their results cannot run here."""
+    """These commands need data. Those that name a server cannot run here, nor can a long script or what follows it."""
     for command in re.findall(r"^\$ (.*)", session, re.MULTILINE):
         if command.startswith("launch/"):
             assert (ROOT / command.split()[0]).exists()

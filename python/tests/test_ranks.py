@@ -5,12 +5,14 @@ import os
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from launchers import on_ranks, run
 from rankwise import cache, distrib, errors, storage, utils
+from rankwise._gloo_wire import GlooWire
 from test_storage import assert_holds, new_store, record
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_torch.py"
@@ -145,6 +147,16 @@ def rank_1_fails(way, init):
 def test_a_rank_that_never_arrives_is_named(launcher, init):
     printed = on_ranks(launcher, rank_1_fails, "sleeps", init, fails=True, RANKWISE_DEADLINE="6")
     assert "barrier stalled for" in printed and "waiting for rank 1" in printed
+
+
+def test_a_dead_store_is_tried_once_in_a_collective():
+    wire = GlooWire(0, 1, torch.distributed.HashStore())
+    wire.start(b"header")
+    wire._store = mock.Mock(**{"add.side_effect": RuntimeError("its host has died")})
+    with pytest.raises(RuntimeError, match="died"):
+        wire.call()
+    wire.call()
+    assert wire._store.add.call_count == 1
 
 
 def test_an_exception_on_one_rank_ends_the_job():
