@@ -13,14 +13,14 @@ use crate::io::{self, Kind};
 
 /// The first that detects a shard has it.
 static LISTED: [Format; 8] = [
-    Format { name: "shar", detects: shar::detects, list: shar::list, has_any_columns: false },
-    Format { name: "lhotse", detects: lhotse::detects, list: lhotse::list, has_any_columns: false },
-    Format { name: "nemo_tarred", detects: nemo_tarred::detects, list: nemo_tarred::list, has_any_columns: false },
-    Format { name: "parquet", detects: parquet::detects, list: parquet::list, has_any_columns: true },
-    Format { name: "webdataset", detects: webdataset::detects, list: webdataset::list, has_any_columns: true },
-    Format { name: "kaldi", detects: kaldi::detects, list: kaldi::list, has_any_columns: false },
-    Format { name: "fairseq", detects: fairseq::detects, list: fairseq::list, has_any_columns: false },
-    Format { name: "folder", detects: folder::detects, list: folder::list, has_any_columns: false },
+    Format::new("shar", shar::detects, shar::list).in_archives(),
+    Format::new("lhotse", lhotse::detects, lhotse::list),
+    Format::new("nemo_tarred", nemo_tarred::detects, nemo_tarred::list).in_archives(),
+    Format::new("parquet", parquet::detects, parquet::list).in_archives().with_any_columns(),
+    Format::new("webdataset", webdataset::detects, webdataset::list).in_archives().with_any_columns(),
+    Format::new("kaldi", kaldi::detects, kaldi::list),
+    Format::new("fairseq", fairseq::detects, fairseq::list),
+    Format::new("folder", folder::detects, folder::list),
 ];
 
 fn names() -> Vec<&'static str> {

@@ -230,12 +230,21 @@ pub(super) struct Format {
     pub(super) list: List,
     /// Its users choose its columns, so `offset`, `duration` and `channel` mean what they do in a text manifest.
     pub(super) has_any_columns: bool,
+    /// Listing it means going through its audio, so a portable index has to hold the listing.
+    is_archive: bool,
 }
 
 impl Format {
-    /// Whether listing it means going through its audio, so that a portable index has to hold the listing.
-    pub(super) fn is_archive(&self) -> bool {
-        ["shar", "nemo_tarred", "parquet", "webdataset"].contains(&self.name)
+    pub(super) const fn new(name: &'static str, detects: Detects, list: List) -> Self {
+        Self { name, detects, list, has_any_columns: false, is_archive: false }
+    }
+
+    pub(super) const fn with_any_columns(self) -> Self {
+        Self { has_any_columns: true, ..self }
+    }
+
+    pub(super) const fn in_archives(self) -> Self {
+        Self { is_archive: true, ..self }
     }
 }
 
@@ -285,7 +294,7 @@ pub(super) fn slot_in<'a>(
 ) -> Option<Slot<'a>> {
     let (root, settings) = (reading.root.as_deref(), format!("{} {}", format.name, settings(reading, opening)));
     let slot = Slot { folder, shard, root, settings, progress: &opening.progress };
-    (format.is_archive() && !(format.name == "shar" && root.is_some())).then_some(slot)
+    (format.is_archive && !(format.name == "shar" && root.is_some())).then_some(slot)
 }
 
 fn find(path: &Path, shelf: &Shelf) -> Result<Option<Note>> {
