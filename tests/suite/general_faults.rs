@@ -20,6 +20,7 @@ fn bad_settings_are_named() {
         ("batch_size: 1; outputs: {a: tokens}", &["`model`"]),
         ("batch_size: 1; outputs: {tgt_lag: column}", &["\"tgt_lag\"", "\"tgt_lang\""]),
         ("batch_size: 1; min_seconds: 5", &["no row is left", "2 have too little audio"]),
+        ("batch_size: 1; min_seconds: 5; max_seconds: 2", &["min_seconds", "at most max_seconds, which is 2"]),
         ("batch_size: 1; data: lost.tsv", &["lost.tsv"]),
     ] {
         assert_fails(loader(&corpus, keys), causes);

@@ -270,6 +270,9 @@ impl Settings {
                 return Err(Error::mismatch(key, "a number above 0", value));
             }
         }
+        if let Some((least, most)) = self.min_seconds.zip(self.max_seconds).filter(|(least, most)| least > most) {
+            return Err(Error::mismatch("min_seconds", format!("at most max_seconds, which is {most}"), least));
+        }
         self.validate_weights()?;
         self.validate_transforms()?;
         self.validate_outputs()
