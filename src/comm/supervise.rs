@@ -4,8 +4,8 @@
 //! compare progress. So nobody waits long in a collective, a failure stops the others early, and there is a total
 //! for a progress bar. A rank whose own count stands still until the deadline has stalled.
 
+use std::any::Any;
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,9 +16,12 @@ use super::transport::{Alarm, Patience, Watch};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::scope::{self, Scope};
-use crate::workers::{catch, lock};
+use crate::workers::{catch, handover, lock};
 
 const TICK: Duration = Duration::from_millis(100);
+
+/// Boxed, so that the loop is compiled once.
+type Work = Box<dyn FnOnce(&Progress) -> Result<Box<dyn Any + Send>> + Send>;
 
 #[derive(Serialize, Deserialize)]
 struct Report {
@@ -39,17 +42,22 @@ impl Group {
         start: Status,
         work: impl FnOnce(&Progress) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let value = self.supervise_boxed(start, Box::new(|progress| Ok(Box::new(work(progress)?))))?;
+        Ok(*value.downcast().expect("the work returns this type"))
+    }
+
+    fn supervise_boxed(&self, start: Status, work: Work) -> Result<Box<dyn Any + Send>> {
         self.barrier_as(start.task)?;
         let (deadline, observer) = {
             let state = lock(&self.state);
             (state.deadline, state.observer.clone().filter(|_| start.total > 0))
         };
         let progress = Progress::default();
-        let (sender, receiver) = sync_channel(1);
+        let (giver, taker) = handover();
         let (theirs, scope) = (progress.clone(), Scope::current().until_cancelled(&progress));
         let thread = std::thread::Builder::new()
             .name("rankwise-work".into())
-            .spawn(move || drop(sender.send(scope.run(|| catch(|| work(&theirs))))));
+            .spawn(move || giver.give(scope.run(|| catch(|| work(&theirs)))));
         let mut failure = thread.err().map(|cause| Error::invalid(format!("cannot start a thread: {cause}")));
         let (mut value, mut beats) = (None, 0);
         let new_watch = || Watch::new(&start.task, Patience::Deadline(deadline), false);
@@ -57,7 +65,7 @@ impl Group {
         loop {
             let mut running = value.is_none() && failure.is_none();
             if running {
-                let outcome = receiver.recv_timeout(TICK.min(deadline.unwrap_or(TICK) / 4));
+                let outcome = taker.take_within(TICK.min(deadline.unwrap_or(TICK) / 4));
                 // A read has the same deadline, and its error can name the file.
                 match outcome.map_err(|_| scope::watch_reads()) {
                     Ok(Ok(result)) => (value, running) = (Some(result), false),
@@ -81,7 +89,7 @@ impl Group {
                     progress.cancel();
                     if running {
                         // Time to remove its temporary files.
-                        let _ = receiver.recv_timeout(10 * TICK);
+                        let _ = taker.take_within(10 * TICK);
                     }
                     return Err(error);
                 }

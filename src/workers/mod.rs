@@ -3,6 +3,7 @@
 //! Loaders want the oldest batch first, and a job may wait for jobs submitted before it. A work-stealing pool
 //! promises neither.
 
+mod handover;
 mod prefetch;
 mod queue;
 
@@ -11,6 +12,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use self::handover::Taker;
+pub(crate) use self::handover::handover;
 pub(crate) use self::prefetch::Prefetch;
 use self::queue::Queue;
 pub(crate) use self::queue::lending_core;
@@ -76,11 +79,10 @@ impl<S: Default + 'static> Workers<S> {
         &self,
         job: impl FnOnce(&mut S) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let (sender, receiver) = sync_channel(1);
+        let (giver, taker) = handover();
         let scope = Scope::current().until_cancelled(&self.wanted);
-        // A failed send means that nobody wants the result any more.
-        self.queue.push(Box::new(move |scratch| drop(sender.send(scope.run(|| catch(|| job(scratch)))))));
-        Pending(receiver)
+        self.queue.push(Box::new(move |scratch| giver.give(scope.run(|| catch(|| job(scratch))))));
+        Pending(taker)
     }
 
     /// The results of `jobs` in order, with at most `ahead` of them started and not yet taken.
@@ -130,12 +132,12 @@ impl<S> Drop for Workers<S> {
 }
 
 /// The result of a submitted job.
-pub(crate) struct Pending<T>(Receiver<Result<T>>);
+pub(crate) struct Pending<T>(Taker<Result<T>>);
 
-impl<T> Pending<T> {
+impl<T: 'static> Pending<T> {
     pub(crate) fn wait(self) -> Result<T> {
         loop {
-            match self.0.recv_timeout(interrupt::TICK) {
+            match self.0.take_within(interrupt::TICK) {
                 Ok(result) => return result,
                 Err(RecvTimeoutError::Timeout) => {
                     interrupt::check().and_then(|()| scope::check())?;
@@ -162,12 +164,16 @@ pub(crate) fn try_each<T, S: Default>(
             let _ = failure.set(error);
         }
     };
+    on_threads(threads, &drain);
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// The caller's thread is one of them. If another cannot start, the rest do its share.
+fn on_threads(threads: usize, drain: &(dyn Fn() + Sync)) {
     std::thread::scope(|scope| {
-        // If a thread cannot start, the others do its share.
         (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, drain)));
         drain();
     });
-    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// What `work` makes of each number below `len`, on at most so many `threads`; or the error of the lowest that fails.
