@@ -1,8 +1,6 @@
-// Fortified longjmp refuses to change stacks. Swapping contexts would work, at a system call each time.
-#undef _FORTIFY_SOURCE
+// Changing fibers is most of the work here. The compiler's own jumps save three registers, where libc's save all and check much.
 #include "grid.h"
 
-#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -20,14 +18,16 @@ uint64_t bytes_read;
 namespace {
 
 constexpr unsigned LANES = 32;
-constexpr size_t STACK_BYTES = 32 << 10, CANARY_BYTES = 64;
+constexpr size_t STACK_BYTES = 44 << 10, CANARY_BYTES = 64;
 constexpr char POISON = char(0xa5);
 constexpr long MOST_IDLE_TURNS = 1'000'000;
 
 enum class State { READY, AT_WARP, AT_BLOCK, DONE };
 
+using Place = void* [5];
+
 struct Fiber {
-    jmp_buf place;
+    Place place;
     State state;
     unsigned meetings;
 };
@@ -50,7 +50,7 @@ struct Block {
     size_t waiting = 0, done = 0;
 };
 
-jmp_buf scheduler;
+Place scheduler;
 Fiber* running;
 Warp* running_warp;
 const Launch* running_launch;
@@ -58,9 +58,30 @@ std::vector<Fiber*> fibers;
 size_t grid_arrivals;
 std::string kernel_failure;
 
-void pause(State state) {
+// The lanes of the running warp that have yet to be offered a turn.
+struct {
+    unsigned lane, stride, left;
+} turns;
+
+// The optimiser must not look into the functions that jump, or it assumes that no other fiber ran during the call.
+#define OPAQUE __attribute__((noinline, noipa))
+
+// To the next lane that is ready, or after the last one to the scheduler. It may not share a function with a setjmp.
+OPAQUE void hand_on() {
+    while (turns.left) {
+        turns.left--;
+        turns.lane = (turns.lane + turns.stride) % LANES;
+        running = running_warp->lanes[turns.lane];
+        if (running->state != State::READY) continue;
+        threadIdx.x = running_warp->number * LANES + turns.lane;
+        __builtin_longjmp(running->place, 1);
+    }
+    __builtin_longjmp(scheduler, 1);
+}
+
+OPAQUE void pause(State state) {
     running->state = state;
-    if (!_setjmp(running->place)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(running->place)) hand_on();
 }
 
 // Fibers live for good, and each runs one thread of every launch.
@@ -71,21 +92,21 @@ void live() {
     }
 }
 
-__attribute__((noinline)) void start_fiber() {
+OPAQUE void start_fiber() {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack.ss_sp = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    context.uc_stack.ss_size = STACK_BYTES;
+    // Stacks that all start at the end of a page would compete for the same few lines of the cache.
+    context.uc_stack.ss_size = STACK_BYTES - fibers.size() % 64 * 192;
     makecontext(&context, live, 0);
     fibers.push_back(running = new Fiber);
-    if (!_setjmp(scheduler)) setcontext(&context);
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-__attribute__((noinline)) void resume(Warp& warp, unsigned lane) {
-    running = warp.lanes[lane];
+OPAQUE void run_lanes(Warp& warp, unsigned order) {
     running_warp = &warp;
-    threadIdx.x = warp.number * LANES + lane;
-    if (!_setjmp(scheduler)) _longjmp(running->place, 1);
+    turns = {order, order >> 8 | 1, LANES};
+    if (!__builtin_setjmp(scheduler)) hand_on();
 }
 
 // Runs a warp as far as it can go alone. READY means that a lane gave way; AT_WARP that the lanes went different ways.
@@ -93,12 +114,9 @@ State run_warp(Warp& warp, std::mt19937& random) {
     blockIdx.x = warp.block->number;
     block_memory = reinterpret_cast<decltype(block_memory)>(warp.block->memory.data);
     for (;;) {
-        unsigned first = random(), stride = first >> 8 | 1, counts[4] = {};
-        for (unsigned turn = 0; turn < LANES; turn++) {
-            unsigned lane = (first + turn * stride) % LANES;
-            if (warp.lanes[lane]->state == State::READY) resume(warp, lane);
-            counts[int(warp.lanes[lane]->state)]++;
-        }
+        run_lanes(warp, random());
+        unsigned counts[4] = {};
+        for (Fiber* lane : warp.lanes) counts[int(lane->state)]++;
         State state = warp.lanes[0]->state;
         if (counts[int(State::READY)]) return State::READY;
         if (counts[int(state)] < LANES) return State::AT_WARP;
