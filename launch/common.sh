@@ -57,6 +57,8 @@ need_rust() {
     has rust || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
     has rust || die "install Rust 1.89 or later first, from https://rustup.rs"
     need_packages build-essential "$@"
+    # rustc's allocator then asks for huge pages, with which it compiles faster.
+    export MALLOC_CONF=${MALLOC_CONF:-thp:always,metadata_thp:always}
 }
 
 need_rust_and_mpi() {
@@ -69,9 +71,11 @@ need_rust_and_mpi() {
 # tch links the torch of the tests' environment.
 need_torch() {
     local site
-    use_python tests tests
+    use_python tests tests install_with_uv
     site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
     export LIBTORCH_USE_PYTORCH=1 LD_LIBRARY_PATH=$site/torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    # On libtorch's headers, g++ otherwise spends a fifth of its time collecting garbage.
+    export CXXFLAGS=${CXXFLAGS:---param=ggc-min-heapsize=1500000}
 }
 
 # use_wheel PROFILE: builds the Python package, and installs it into a folder of its own beside the active environment.
@@ -84,19 +88,26 @@ use_wheel() {
     export PYTHONPATH=$folder/site PATH=$folder/site/bin:$PATH
 }
 
-# use_python NAME FOLDER: activates an environment made from FOLDER/requirements.txt, and from
+# install_with_pip ENVIRONMENT ARGUMENT... Few of the modules are ever imported, and those are compiled then.
+install_with_pip() { "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"; }
+
+# The same in a third of the CPU time, but without pip's settings.
+install_with_uv() {
+    install_with_pip "$1" uv==0.14.0
+    UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-300} "$1/bin/uv" pip install --quiet --system-certs --python "$1" "${@:2}"
+}
+
+# use_python NAME FOLDER [INSTALLER]: activates an environment made from FOLDER/requirements.txt, and from
 # FOLDER/requirements-no-deps.txt where there is one. It is made anew when they change.
 use_python() {
-    local environment=$environments/$1 wanted
+    local environment=$environments/$1 install=${3:-install_with_pip} wanted
     need_packages python3-venv
     wanted=$(cat "$2"/requirements*.txt)
     if [[ $(cat "$environment/installed" 2>/dev/null) != "$wanted" ]] || ! "$environment/bin/python" -c ''; then
         say "making a Python environment in $environment"
         python3 -m venv --clear "$environment"
-        # Few of the modules are ever imported, and those are compiled then.
-        local install=("$environment/bin/pip" install --quiet --disable-pip-version-check --no-compile)
-        "${install[@]}" -r "$2/requirements.txt"
-        [[ ! -f $2/requirements-no-deps.txt ]] || "${install[@]}" --no-deps -r "$2/requirements-no-deps.txt"
+        "$install" "$environment" -r "$2/requirements.txt"
+        [[ ! -f $2/requirements-no-deps.txt ]] || "$install" "$environment" --no-deps -r "$2/requirements-no-deps.txt"
         echo "$wanted" >"$environment/installed"
     fi
     unset PYTHONDONTWRITEBYTECODE

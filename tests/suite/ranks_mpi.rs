@@ -56,5 +56,5 @@ fn a_gather_of_over_2_gib_is_intact() {
         }
         Ok(())
     });
-    job.run(2, temporary().path(), "").succeeded();
+    job.with_huge_pages().run(2, temporary().path(), "").succeeded();
 }

@@ -170,7 +170,7 @@ fn stores_of_over_2_gib_in_memory_and_of_many_rounds_on_disk_arrive_whole() {
         }
         Ok(())
     });
-    job.run(2, temporary().path(), "").succeeded();
+    job.with_huge_pages().run(2, temporary().path(), "").succeeded();
 }
 
 #[test]

@@ -86,7 +86,8 @@ pub fn python(folder: &Path, function: &str) {
     let (module, _) = function.split_once('.').unwrap();
     let mut command = launch(1, folder, "python3");
     command.env("PYTHONPATH", in_tests("reference")).args(["-c", &format!("import {module}; {function}()")]);
-    Outcome::of(&mut command).succeeded();
+    // torch's idle threads spin, and other tests are running.
+    Outcome::of(command.env("OMP_NUM_THREADS", "1")).succeeded();
 }
 
 /// Code to run in processes of its own, which are this test binary started again for the calling test alone.
@@ -112,6 +113,11 @@ impl Job {
     pub fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((variable, value.into()));
         self
+    }
+
+    /// For a job that fills gigabytes, where page faults would take most of its time.
+    pub fn with_huge_pages(self) -> Self {
+        self.with("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     }
 
     /// The `case` that this process was started for.
