@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,7 +26,13 @@ from peers.sources import MissingSourceError
 from rankwise import distrib
 
 LAYERS, WIDTH, ROWS, FRAMES = 8, 256, 8, 128
-RUNS = 21
+RUNS = 41
+# DDP's default bucket holds this whole model, and so overlaps nothing. With views, it does not copy the sums back.
+DDP_SETTINGS: dict[str, dict[str, Any]] = {
+    "DDP, with its defaults": {},
+    "DDP, with buckets of 1 MB": {"bucket_cap_mb": 1},
+    "DDP, with buckets of 1 MB as views": {"bucket_cap_mb": 1, "gradient_as_bucket_view": True},
+}
 LEAST_HIDDEN = 0.7
 # Beside one copy: the threads and buffers of a second gloo group, which do not grow with the model.
 SPARE_BYTES = 6 * 10**6
@@ -42,7 +49,8 @@ def overlap(corpus: Path, scratch: Path) -> Iterator[Result | Figure]:
     found = json.loads((scratch / "found.json").read_text())
 
     work = f"A step with {found['bytes'] / 1e6:.0f} MB of gradients, on a slow link"
-    yield Result(work, "DDP, with buckets of 1 MB", found["DDP"], found["eager"], 1)
+    for peer in DDP_SETTINGS:
+        yield Result(work, peer, found[peer], found["eager"], 1)
     yield Result(work, "flashy's eager form", found["flashy"], found["eager"], 1)
     sync = found["late"] - found["alone"]
     hidden = (found["late"] - found["eager"]) / sync
@@ -114,15 +122,14 @@ def on_each_rank(out: Path) -> None:
     keep_freed_memory(True)
     backward = statistics.median(step() for _ in range(5))
     limit_link(2 * size / backward)
-    # DDP's default bucket would hold this whole model, and so overlap nothing.
-    wrapped = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1, gradient_as_bucket_view=True)
     sides: dict[str, Callable[[], float]] = {
         "alone": step,
         "late": lambda: step(after=distrib.sync_model),
         "eager": lambda: step(block=distrib.eager_sync_model),
-        "DDP": lambda: step(wrapped),
         "flashy": lambda: step(block=flashy.distrib.eager_sync_model),
     }
+    for peer, settings in DDP_SETTINGS.items():
+        sides[peer] = partial(step, nn.parallel.DistributedDataParallel(copy.deepcopy(model), **settings))
     rounds = [[side() for side in sides.values()] for _ in range(RUNS + 1)]
     found = dict(zip(sides, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
     if distrib.is_rank_zero():
