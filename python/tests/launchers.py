@@ -1,5 +1,6 @@
 """Python in processes of its own, under a launcher and a deadline."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -31,6 +32,36 @@ def on_ranks(launcher, function, *arguments, **options):
     module = function.__module__
     Path("job.py").write_text(f"import {module}; {module}.{function.__name__}(*{arguments!r})")
     return run(launcher, "job.py", **options)
+
+
+def _in_fork(function, arguments, variables, log):
+    import torch
+
+    os.environ.clear()
+    os.environ.update(variables)
+    torch.set_num_threads(1)
+    for stream, name in (sys.stdout, "printed"), (sys.stderr, "errors"):
+        with open(log / name, "w") as file:
+            os.dup2(file.fileno(), stream.fileno())
+    function(*arguments)
+
+
+def in_fork(function, *arguments, **variables):
+    """Calls a function in a process of its own, which has imported torch and done nothing with it. Returns its output.
+
+    It starts seconds sooner than `on_ranks`, but does not end through the interpreter's exit.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "torch", "torch._dynamo"])  # an optimizer imports the last
+    variables = os.environ | {"OMP_NUM_THREADS": "1"} | variables
+    with tempfile.TemporaryDirectory() as log:
+        process = context.Process(target=_in_fork, args=(function, arguments, variables, Path(log)))
+        process.start()
+        process.join(600)
+        process.kill()
+        printed, errors = (Path(log, name).read_text() for name in ("printed", "errors"))
+    assert process.exitcode == 0, f"it {'hung' if process.exitcode is None else 'failed'}:\n{printed}\n{errors}"
+    return printed
 
 
 def _as_rank(rank, ranks, meeting, function, arguments):

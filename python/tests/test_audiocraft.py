@@ -90,7 +90,7 @@ def write_and_exit():
 
 
 def test_an_exit_finishes_only_an_epoch_of_audiocrafts_that_looks_whole():
-    on_ranks("alone", write_and_exit)
+    on_ranks("alone", write_and_exit, COLLECT_AT_EXIT="1")
     for ending, (lengths, marked) in ENDINGS.items():
         assert steps(ending, len(lengths)) == marked, ending
 

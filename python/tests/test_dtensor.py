@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from launchers import fork_ranks, on_ranks
+from launchers import fork_ranks, in_fork
 from rankwise import cache, errors, serialization, utils
 
 
@@ -47,4 +47,4 @@ def on_two_ranks():
 
 
 def test_a_whole_one_works_and_a_part_says_what_to_do():
-    on_ranks("alone", on_two_ranks, GLOO_SOCKET_IFNAME="lo")
+    in_fork(on_two_ranks, GLOO_SOCKET_IFNAME="lo")

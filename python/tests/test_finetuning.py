@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from launchers import fork_ranks, on_ranks
+from launchers import fork_ranks, in_fork
 from test_loader import write_clips
 from test_manual import ROOT, blocks
 
@@ -137,7 +137,7 @@ def job():
 
 
 def test_the_examples_and_the_tutorial_stop_on_two_ranks_and_resume_on_three_as_if_unbroken():
-    on_ranks("alone", job, CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
+    in_fork(job, CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
 
 
 def test_word_errors(monkeypatch):

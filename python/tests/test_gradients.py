@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from launchers import fork_ranks, on_ranks
+from launchers import fork_ranks, in_fork, on_ranks
 from rankwise import _buckets, _overlap, _side_link, distrib, errors
 from rankwise._gloo_wire import GlooWire
 
@@ -373,7 +373,7 @@ def on_three_ranks():
 
 
 def test_overlap_changes_no_bit_and_ranks_meet_at_most_twice():
-    on_ranks("alone", on_three_ranks)
+    in_fork(on_three_ranks)
 
 
 def rank_1_raises_in_its_block():

@@ -9,7 +9,7 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
-from launchers import fork_ranks, on_ranks
+from launchers import fork_ranks, in_fork
 from rankwise import _buckets, _native, blocks, cache, distrib, errors, storage
 from test_storage import assert_holds, new_store, record
 
@@ -103,4 +103,4 @@ def on_four_ranks():
 
 
 def test_each_data_parallel_group_works_apart():
-    on_ranks("alone", on_four_ranks)
+    in_fork(on_four_ranks)

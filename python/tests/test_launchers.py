@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from launchers import on_ranks
+from launchers import in_fork, on_ranks
 from rankwise import _rendezvous, distrib, errors
 
 SRUN = "SLURM_PROCID={rank} SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_JOB_ID={job} SLURM_LOCALID={local}"
@@ -131,7 +131,7 @@ def start_or_say_why():
 
 
 def test_init_starts_or_says_why_not():
-    on_ranks("alone", start_or_say_why)
+    in_fork(start_or_say_why)
 
 
 def test_only_a_command_of_sruns_shell_is_alone():

@@ -1,18 +1,17 @@
 """The manual's snippets and links, and its generated reference. Rust snippets are doctests; see the end of lib.rs."""
 
 import json
-import multiprocessing
 import os
 import re
 import shutil
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
 import rankwise
+from launchers import in_fork
 from rankwise.speech import DataLoadingConfig
 
 ROOT = Path(__file__).parents[2]
@@ -54,22 +53,8 @@ def snippets(language):
     ]
 
 
-def run_snippet(code, variables):
-    os.environ.clear()
-    os.environ.update(variables)
-    with open("printed", "w") as printed:
-        os.dup2(printed.fileno(), sys.stdout.fileno())
-    with open("errors", "w") as errors:
-        os.dup2(errors.fileno(), sys.stderr.fileno())
+def run_snippet(code):
     exec(code, {"__name__": "__main__"})
-
-
-@pytest.fixture(scope="module")
-def forks():
-    """Each snippet gets a process of its own, forked from one that has imported torch and has done nothing with it."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "torch", "torch._dynamo"])  # an optimizer imports the last
-    return context
 
 
 @pytest.fixture
@@ -85,12 +70,8 @@ def corpora(corpus):
 
 
 @pytest.mark.parametrize("code", snippets("python"))
-def test_python(code, corpora, forks):
-    process = forks.Process(target=run_snippet, args=(code, dict(os.environ)))
-    process.start()
-    process.join(600)
-    process.kill()
-    assert process.exitcode == 0 and Path("printed").read_text(), Path("errors").read_text()
+def test_python(code, corpora):
+    assert in_fork(run_snippet, code)
 
 
 @pytest.mark.parametrize("script", snippets("sh"))

@@ -10,7 +10,7 @@ import torch.distributed as dist
 import rankwise
 import test_loader
 import test_speech
-from launchers import fork_ranks, on_ranks
+from launchers import fork_ranks, in_fork
 from rankwise import errors
 
 RANKS = 3
@@ -158,4 +158,4 @@ def job(corpus):
 
 
 def test_ranks_compare_their_plans(corpus):
-    on_ranks("alone", job, str(corpus), RANKWISE_DEADLINE="60")
+    in_fork(job, str(corpus), RANKWISE_DEADLINE="60")

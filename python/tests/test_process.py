@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from launchers import on_ranks
+from launchers import in_fork, on_ranks
 from rankwise import cache, utils
 from test_cache import write
 from test_speech import ids, load
@@ -114,4 +114,4 @@ def ten_epochs(corpus):
 
 
 def test_memory_stays_level(corpus):
-    on_ranks("alone", ten_epochs, str(corpus))
+    in_fork(ten_epochs, str(corpus))

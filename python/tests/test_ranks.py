@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
-from launchers import on_ranks, run
+from launchers import in_fork, on_ranks, run
 from rankwise import cache, distrib, errors, storage, utils
 from rankwise._gloo_wire import GlooWire
 from test_storage import assert_holds, new_store, record
@@ -131,7 +131,7 @@ def fork_two_ranks():
 
 
 def test_forked_processes_can_start_a_group_of_their_own():
-    on_ranks("alone", fork_two_ranks)
+    in_fork(fork_two_ranks)
 
 
 def rank_1_fails(way, init):
@@ -179,12 +179,12 @@ def test_the_command_runs_on_the_launchers_ranks(launcher, corpus):
 
 
 def test_the_example_stops_and_resumes_under_either_launcher(corpus):
-    def train(launcher, steps, *more):
-        printed = run(launcher, EXAMPLE, corpus / "recipe.yaml", "--steps", steps, *more)
+    def train(launcher, steps, *more, **variables):
+        printed = run(launcher, EXAMPLE, corpus / "recipe.yaml", "--steps", steps, *more, **variables)
         return json.loads(next(line for line in printed.splitlines() if "model_hash" in line))
 
     unbroken = train("mpirun", 25)
     assert unbroken["loss"] < unbroken["first_loss"] - 0.5
-    train("mpirun", 7, "--checkpoint", "saved.pt")
-    train("torchrun", 20, "--checkpoint", "saved.pt")
+    train("mpirun", 7, "--checkpoint", "saved.pt", COLLECT_AT_EXIT="1")
+    train("torchrun", 20, "--checkpoint", "saved.pt", COLLECT_AT_EXIT="1")
     assert train("mpirun", 25, "--checkpoint", "saved.pt") == unbroken

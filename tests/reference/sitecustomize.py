@@ -5,6 +5,9 @@ A third of the CPU time that it takes to import torch and exit goes to looking f
 
 import atexit
 import gc
+import os
 
 gc.set_threshold(100_000)
-atexit.register(gc.freeze)
+# Frozen objects are never finalised, so tests of what happens at exit set this variable.
+if "COLLECT_AT_EXIT" not in os.environ:
+    atexit.register(gc.freeze)
