@@ -78,6 +78,9 @@ need_torch() {
     export CXXFLAGS=${CXXFLAGS:---param=ggc-min-heapsize=1500000}
 }
 
+# Cargo keeps what it builds through a wrapper apart, so whatever wants to reuse the tests' builds calls this.
+use_test_builds() { export RUSTC_WORKSPACE_WRAPPER=$PWD/launch/rustc-for-tests; }
+
 # use_wheel PROFILE: builds the Python package, and installs it into a folder of its own beside the active environment.
 use_wheel() {
     local folder=$target/python-$1 features=()

@@ -18,6 +18,7 @@ env:
   # Nothing is built twice in a job, so neither is worth its disk space.
   CARGO_INCREMENTAL: "0"
   PIP_NO_CACHE_DIR: "1"
+  UV_NO_CACHE: "1"
 
 jobs:
   lint:

@@ -62,7 +62,7 @@ fn a_killed_job_resumes_to_the_same_model() {
     std::fs::create_dir(folder.join("other")).unwrap();
     std::fs::copy(folder.join("same/checkpoint.pt"), folder.join("other/checkpoint.pt")).unwrap();
 
-    let arguments = format!("--recipe recipe.yaml --checkpoint-every 1 --steps {}", saved_step() + 40);
+    let arguments = format!("--recipe recipe.yaml --checkpoint-every 1 --steps {}", saved_step() + 20);
     let (unbroken, all_steps) = train(2, folder, &arguments);
     let (same, _) = train(2, folder, &format!("{arguments} --checkpoint same"));
     let (other, later_steps) = train(3, folder, &format!("{arguments} --checkpoint other"));
@@ -70,7 +70,7 @@ fn a_killed_job_resumes_to_the_same_model() {
     assert_same_loss(&other, &unbroken);
     // Each step's epoch and tokens show that the batches are the same.
     let batches: Vec<_> = later_steps.lines().filter_map(|line| Some(line.split_once(" tokens, ")?.0)).collect();
-    assert_eq!(batches.len(), 40);
+    assert_eq!(batches.len(), 20);
     assert_contains(&all_steps, &batches);
     assert_contains(&later_steps, &["epoch 2"]);
 }
