@@ -21,7 +21,9 @@ from torch.utils.data import DataLoader, DistributedSampler, Subset
 
 from rankwise import _gradients, _group
 from rankwise._buckets import COPY, GRADIENT, MEAN, Entry, Ranks
+from rankwise._loader import Loader
 from rankwise._rendezvous import init
+from rankwise.errors import InvalidArgumentError, RankwiseError
 
 __all__ = [
     "all_gather_object",
@@ -92,6 +94,8 @@ def wrap(model: torch.nn.Module, *, group: Any = None) -> torch.nn.Module:
     """
     if _group.place(group)[1] == 1:
         return model
+    if _group.torch_distributed() is None:
+        raise RankwiseError("DistributedDataParallel needs torch.distributed; call rankwise.distrib.init() first")
     devices = [torch.cuda.current_device()] if any(parameter.is_cuda for parameter in model.parameters()) else None
     return torch.nn.parallel.DistributedDataParallel(model, devices, process_group=_group.process_group(group))
 
@@ -283,6 +287,8 @@ def loader(
     own_rank, size = _group.place(group)
     if size == 1:
         return klass(dataset, *args, shuffle=shuffle, **kwargs)
+    if isinstance(dataset, Loader):
+        raise InvalidArgumentError("a rankwise.Loader already gives each rank its own batches; loop over it directly")
     if shuffle:
         return klass(dataset, *args, sampler=DistributedSampler(dataset, size, own_rank), **kwargs)
     return klass(Subset(dataset, list(range(own_rank, len(dataset), size))), *args, shuffle=False, **kwargs)

@@ -7,6 +7,7 @@ import re
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import accelerate
 import lightning
@@ -22,7 +23,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rankwise
 import test_speech
-from rankwise import errors
+from rankwise import distrib, errors
 from rankwise.integrations import AccelerateLoader, Seq2SeqTrainer, Trainer
 from test_frameworks import ROWS, Numbers, numbered
 
@@ -321,6 +322,9 @@ def accelerate_adapter():
         accelerated(loader(rank=0, world_size=1))
     with pytest.raises(errors.InvalidArgumentError, match="Loader itself"):
         accelerated(DataLoader(loader(), None))
+    alone = mock.patch.object(accelerate.Accelerator, "num_processes", 1)
+    with alone, pytest.raises(errors.InvalidArgumentError, match="cpu=True"):
+        accelerated(loader())
 
 
 class Wrapper(torch.utils.data.IterableDataset):
@@ -340,6 +344,10 @@ def without_adapters():
     check_loop(lambda: [accelerator.prepare(loader())] * 3)
     with pytest.raises(errors.InvalidArgumentError, match="rankwise.integrations"):
         train(loader(), "unadapted", kind=transformers.Trainer)
+    with pytest.raises(errors.InvalidArgumentError, match="the Loader itself"):
+        train(DataLoader(loader(), None), "wrapped")
+    with pytest.raises(errors.InvalidArgumentError, match="loop over it directly"):
+        distrib.loader(loader())
 
 
 class Regression(torch.nn.Linear):

@@ -222,6 +222,22 @@ def one_weight():
     return model, lambda module=model: module(torch.tensor([1.0 + 2 * distrib.rank()])).backward()
 
 
+def a_block_that_one_rank_breaks_off_gets_a_warning(rank):
+    model, backward = one_weight()
+    with mock.patch.object(distrib._logger, "handle") as logged:
+        for failing in [0, 1, 2], [1]:
+            logged.assert_not_called()
+            if rank in failing:
+                with pytest.raises(MemoryError), distrib.eager_sync_model(model):
+                    raise MemoryError
+            model.zero_grad()
+            with distrib.eager_sync_model(model):
+                backward()
+            assert model.weight.grad == 3
+    warnings = [call.args[0].getMessage() for call in logged.call_args_list]
+    assert ["rank 1 broke off a step" in each for each in warnings] == [True] * (rank == 1)
+
+
 def a_block_reads_its_arguments_at_its_end(rank):
     for first, added in (0, [1, 1, 6]), (1, [0, 0, 5]):
         (model, backward), tokens = one_weight(), torch.tensor(first)
@@ -355,6 +371,7 @@ def every_case():
             gc.collect()
             sums_start_during_the_backward_pass_and_ranks_meet_twice(is_on_host)
             blocks_may_fail_nest_or_meet_a_plain_sync()
+            a_block_that_one_rank_breaks_off_gets_a_warning(rank)
             a_block_reads_its_arguments_at_its_end(rank)
             a_part_of_the_job_may_use_its_group_in_a_block(rank)
             any_dtype_and_strides_are_averaged_and_copied(rank)

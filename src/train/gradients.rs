@@ -118,7 +118,6 @@ impl GradientSync {
     pub fn begin(&mut self, weight: f64) -> Result<GradientStep<'_>> {
         let mut step = GradientStep { sync: self, weight, overlap: None };
         let Self { schedule, lanes, weight: earlier, present } = &mut *step.sync;
-        schedule.call_off();
         let group = schedule.group().clone();
         if group.size() > 1
             && group.allows_threads()

@@ -14,7 +14,7 @@ use super::replicas::expect_same_list;
 use super::weights::check_weight;
 use crate::comm::{Exchange, Group, Reduce};
 use crate::digest::digest;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::tensor::{DType, TensorMut};
 
 /// The buckets of a list of tensors, and when each travels.
@@ -167,9 +167,18 @@ impl Schedule {
     ///
     /// Lists that differ are no error yet, since they may change before the step finishes.
     pub fn begin(&mut self, weight: Result<f64>) -> Result<Option<f64>> {
-        self.call_off();
+        let was_cut_short = self.pass.take().is_some();
         let order = short_digest(self.forecast.order.iter().map(|bucket| bucket.to_le_bytes()));
         let notes = self.meet(weight, order, true, false)?;
+        // It is no error, since this rank may be trying that step again.
+        if was_cut_short && !all_same(&notes, |note| note.begins) {
+            warn(format_args!(
+                "rank {} broke off a step while {}, and other ranks still wait to finish it. They will average that \
+                 step with the one that this rank now begins. To skip a batch, finish its step without gradients",
+                self.group.rank(),
+                self.operation
+            ));
+        }
         if !all_same(&notes, |note| (note.begins, note.list, note.places)) || self.list.is_none() {
             return Ok(None);
         }

@@ -7,6 +7,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import gather_object
+from torch.utils.data import DataLoader
 
 from rankwise._ahead import map_tensors, moved
 from rankwise._loader import Loader
@@ -18,6 +19,8 @@ def source_of(loader: Any) -> Loader | BatchSampler | None:
     """What keeps its place."""
     if isinstance(loader, Loader):
         return loader
+    if isinstance(loader, DataLoader) and isinstance(loader.dataset, Loader):
+        raise InvalidArgumentError("pass the Loader itself, not a DataLoader around it")
     sampler = getattr(loader, "batch_sampler", None)
     return sampler if isinstance(sampler, BatchSampler) else None
 
@@ -107,6 +110,11 @@ class AccelerateLoader(DataLoaderStateMixin):  # type: ignore[misc]
         source, config = self._source, getattr(self._accelerator, "parallelism_config", None)
         own = (source._open().place if isinstance(source, Loader) else source._place())[1]
         wanted = self._accelerator.num_processes // (config.non_data_parallel_size if config else 1)
+        if own > 1 and self._accelerator.num_processes == 1:
+            raise InvalidArgumentError(
+                f"the rows are shared out among {own} ranks, but Accelerate runs as one process; with no GPU, give "
+                "Accelerator cpu=True, or TrainingArguments use_cpu=True"
+            )
         if own != wanted:
             raise InvalidArgumentError(
                 f"the rows are shared out among {own} ranks, and Accelerate has {wanted} that should get different "
