@@ -76,7 +76,10 @@ fn train(model: &mut Array2<f32>, loader: &mut SpeechLoader, checkpoint: &Path, 
         let weight = Tensor::from_vec(model.iter().copied().collect(), model.shape())?;
         save_checkpoint(group, checkpoint, &Value::dict([("weight", weight.into())]), Some(&loader.state()?))?;
         if group.rank() == 0 {
-            println!("epoch {epoch}: {} ranks took {} steps, with a loss of {loss:.4}", group.size(), loader.steps());
+            let (ranks, steps) = (group.size(), loader.steps());
+            println!(
+                "epoch {epoch} from the recipe's cache: {ranks} ranks took {steps} steps, with a loss of {loss:.4}"
+            );
         }
     }
     Ok(())
@@ -120,7 +123,7 @@ fn generate(model: &Array2<f32>, batch: &SpeechBatch, group: &Group) -> Result<(
     results.put([("drawn", &drawn)])?;
     if let Some(all) = storage_gather(&results, group, 0)? {
         for rank in 0..group.size() {
-            println!("rank {rank} drew the words {:?}", all.get(rank, 0)?["drawn"].as_slice::<i64>()?);
+            println!("rank {rank} sampled the token ids {:?}", all.get(rank, 0)?["drawn"].as_slice::<i64>()?);
         }
     }
     Ok(())

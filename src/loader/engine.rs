@@ -226,8 +226,11 @@ impl Engine {
     fn check(&self, saved: &Saved) -> Result<Option<(Arc<Dataset>, BadRows)>> {
         let mut other = None;
         if saved.fingerprint != self.dataset.fingerprint {
-            let counterpart = self.dataset.counterpart().filter(|other| other.fingerprint == saved.fingerprint);
-            let dataset = counterpart.ok_or_else(|| self.dataset.refuse_state(saved.fingerprint, saved.summary))?;
+            let counterpart = self.dataset.counterpart().filter(|other| other.has_data_of(saved.fingerprint));
+            let dataset = counterpart.unwrap_or_else(|| self.dataset.clone());
+            if dataset.fingerprint != saved.fingerprint {
+                return Err(dataset.refuse_state(saved.fingerprint, saved.summary));
+            }
             let bad_rows = dataset.storage.run(|| BadRows::new(&dataset, false))?;
             other = Some((dataset, bad_rows));
         }

@@ -23,10 +23,14 @@ impl Dataset {
         keys.chain(sources.map(rows)).chain(noise).collect()
     }
 
+    /// Whether `fingerprint` is of the same rows, whatever its settings.
+    pub(super) fn has_data_of(&self, fingerprint: &str) -> bool {
+        fingerprint.split('-').next() == self.fingerprint.split('-').next()
+    }
+
     /// Why a state with another `fingerprint` cannot be used. Early states have an empty `summary`.
     pub(super) fn refuse_state(&self, fingerprint: &str, summary: &str) -> Error {
-        let has_same_data = fingerprint.split('-').next() == self.fingerprint.split('-').next();
-        let (changed, advice) = match has_same_data {
+        let (changed, advice) = match self.has_data_of(fingerprint) {
             true => (
                 "the settings for order, filters, batching or augmentation",
                 "To fit smaller batches in memory, keep the batch size and raise micro_batches. To",

@@ -21,7 +21,7 @@ fn the_quickstart_learns_the_same_on_any_rank_count() {
     let losses = |ranks| {
         let output =
             Outcome::of(launch(ranks, folder.path(), example("quickstart")).args(["recipe.yaml", "cache"])).succeeded();
-        assert_contains(&output.stdout, &[&format!("rank {} drew", ranks - 1)]);
+        assert_contains(&output.stdout, &[&format!("rank {} sampled", ranks - 1)]);
         output.stdout.lines().filter_map(|line| line.split_once("loss of ")?.1.parse().ok()).collect::<Vec<f64>>()
     };
     let (one, three) = (losses(1), losses(3));

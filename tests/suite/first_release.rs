@@ -6,7 +6,7 @@ use rankwise::speech::{LoaderState, Recipe, SpeechLoader};
 use rankwise::{DType, Group, run_threads};
 
 use crate::loader::global_steps;
-use crate::support::{Outcome, epoch, in_tests, rankwise_on, temporary};
+use crate::support::{Outcome, assert_fails, epoch, in_tests, rankwise_on, temporary};
 
 #[derive(serde::Deserialize)]
 struct Released {
@@ -52,6 +52,14 @@ fn a_released_state_goes_on_with_its_rows_on_a_host_with_no_index() {
         Ok(batches)
     });
     assert_eq!(global_steps(&batches.unwrap()), steps[state.step as usize..]);
+}
+
+#[test]
+fn a_released_state_with_other_settings_is_refused_for_those_and_not_for_its_rows() {
+    let index = temporary();
+    let mut recipe = recipe(index.path());
+    recipe.seed += 1;
+    assert_fails(open(&recipe).restore(&released().state), &["the settings for order"]);
 }
 
 #[test]

@@ -84,7 +84,8 @@ fn fingerprints_are_the_released_ones_whatever_order_serde_json_keeps() {
             rankwise_on(1, folder.path(), &format!("warm --section {section} --cache {section} --dtype f32"));
         Outcome::of(warm.arg(in_tests("stored/speech-plans-1/recipe.yaml"))).succeeded();
         let side: serde_json::Value = read_json(&folder.path().join(&section).join("00001/rankwise.json"));
-        assert_eq!(side["fingerprint"], released.cache_fingerprint, "{section}");
+        let advice = "users' states and caches hold these digests, so undo the change; see src/speech/fingerprint.rs";
+        assert_eq!(side["fingerprint"], released.cache_fingerprint, "{section}: {advice}");
 
         let recipe = released_recipe(&section, &folder.path().join("user-cache/rankwise/index"));
         let counts = SpeechLoader::new(&recipe, &Group::solo().unwrap(), DType::F32).unwrap().row_counts();
