@@ -80,24 +80,33 @@ impl Generator {
 
     /// `torch.randperm(len)`.
     pub fn randperm(&mut self, len: usize) -> Vec<usize> {
+        if len >= (u32::MAX / 20) as usize {
+            let mut order = vec![0; len];
+            self.shuffle_inside_out(&mut order);
+            return order;
+        }
         let mut order: Vec<usize> = (0..len).collect();
-        if len < (u32::MAX / 20) as usize {
-            for place in 0..len.saturating_sub(1) {
-                order.swap(place, place + self.next_u32() as usize % (len - place));
-            }
-        } else {
-            // Here 32 bits would show their bias, so torch shuffles another way.
-            // Each swap misses the processor's caches. With no drawing between them, many misses overlap.
-            let mut others = [0; 256];
-            for start in (0..len).step_by(others.len()) {
-                let places = start..len.min(start + others.len());
-                for (other, place) in others.iter_mut().zip(places.clone()) {
-                    *other = (self.next_u64() % (place as u64 + 1)) as usize;
-                }
-                places.zip(others).for_each(|(place, other)| order.swap(place, other));
-            }
+        for place in 0..len.saturating_sub(1) {
+            order.swap(place, place + self.next_u32() as usize % (len - place));
         }
         order
+    }
+
+    /// torch's way for lengths at which 32 bits would show their bias.
+    fn shuffle_inside_out(&mut self, order: &mut [usize]) {
+        // Each move misses the processor's caches. With no drawing between them, many misses overlap.
+        const AHEAD: usize = 256;
+        let mut others = [0; AHEAD];
+        for start in (0..order.len()).step_by(AHEAD) {
+            let places = start..order.len().min(start + AHEAD);
+            for place in places.clone() {
+                others[place - start] = (self.next_u64() % (place as u64 + 1)) as usize;
+            }
+            for place in places {
+                order[place] = order[others[place - start]];
+                order[others[place - start]] = place;
+            }
+        }
     }
 }
 

@@ -20,8 +20,9 @@ pub(super) trait Path {
     fn latents_and_noise(&self, mean: &Tensor, scale: &Tensor, randomness: &Randomness) -> Result<(Tensor, Tensor)>;
 }
 
-fn uniform(random: &mut Stream) -> f32 {
-    random.below(1 << 24) as f32 / (1 << 24) as f32
+/// The lowest `count` of the bits, as a number below 1.
+fn uniform(bits: u64, count: u32) -> f32 {
+    (bits % (1 << count)) as f32 / (1 << count) as f32
 }
 
 /// Random, tied, one-hot, flat, tiny, huge, masked and widely spread rows; then the four ways to be refused.
@@ -33,8 +34,9 @@ fn row(kind: usize, len: usize, dtype: DType, logits: bool, random: &mut Stream)
     };
     let (special, nothing) = (random.below(len as u64) as usize, if logits { f32::NEG_INFINITY } else { -0.0 });
     let value = |place: usize| {
-        let (draw, sign) = (uniform(random), if logits && random.below(2) == 0 { -1.0 } else { 1.0 });
-        let bell = 6.0 * (draw + uniform(random) + uniform(random)) - 9.0;
+        let bits = random.next_u64();
+        let (draw, sign) = (uniform(bits, 24), if logits && bits >> 63 == 0 { -1.0 } else { 1.0 });
+        let bell = 6.0 * (draw + uniform(bits >> 24, 19) + uniform(bits >> 43, 19)) - 9.0;
         match (kind, place == special) {
             (1, _) => sign * (4.0 * draw).floor(),
             (2, false) | (11, _) => nothing,
@@ -42,7 +44,7 @@ fn row(kind: usize, len: usize, dtype: DType, logits: bool, random: &mut Stream)
             (4, _) => sign * tiniest * (1.0 + 900.0 * draw),
             (5, _) => sign * hugest * draw,
             (6, false) if draw < 0.9 => nothing,
-            (7, _) => sign * f32::min(hugest, f32::from_bits(random.below(0x7f00_0000) as u32)),
+            (7, _) => sign * f32::min(hugest, f32::from_bits(bits as u32 % 0x7f00_0000)),
             (8, true) => -f32::NAN,
             (9, true) => f32::INFINITY,
             (10, true) => -1.0,
@@ -55,8 +57,8 @@ fn row(kind: usize, len: usize, dtype: DType, logits: bool, random: &mut Stream)
 
 pub(super) fn input(rows: usize, len: usize, dtype: DType, logits: bool, kinds: usize) -> Result<Tensor> {
     let mut random = Stream::new(0, &[len as u64]);
-    let values: Vec<f32> = (0..rows).flat_map(|place| row(place % kinds, len, dtype, logits, &mut random)).collect();
-    Tensor::from_f32(&values, dtype, vec![rows, len])
+    let values: Vec<_> = (0..rows).map(|place| row(place % kinds, len, dtype, logits, &mut random)).collect();
+    Tensor::from_f32(&values.concat(), dtype, vec![rows, len])
 }
 
 pub(super) fn tokens_by_rule(sampler: &Sampler, input: &Tensor, randomness: &Randomness) -> Result<Tensor> {

@@ -13,10 +13,9 @@ pub(super) fn sample_row(
     tokens: &mut [i64],
 ) -> Result<(), RowFault> {
     let keys: Vec<i32> = values.iter().map(|&value| key(value)).collect();
-    let mut order: Vec<usize> = (0..keys.len()).collect();
-    order.sort_by_key(|&token| Reverse(keys[token]));
-    let best = order[0];
-    settings.check(keys[order[keys.len() - 1]], keys[best])?;
+    let (least, most) = keys.iter().fold((i32::MAX, i32::MIN), |(least, most), &key| (least.min(key), most.max(key)));
+    settings.check(least, most)?;
+    let best = keys.iter().take_while(|&&key| key < most).count();
     if settings.is_greedy() {
         tokens.fill(best as i64);
         return Ok(());
@@ -25,26 +24,39 @@ pub(super) fn sample_row(
         return without_replacement(values.to_vec(), bits, tokens);
     }
 
-    let threshold = keys[order[keys.len().min(settings.top_k as usize) - 1]];
+    let threshold = *keys.clone().select_nth_unstable(keys.len().saturating_sub(settings.top_k as usize)).1;
     let weigh = |(&key, &value): (&i32, &f32)| match settings.temperature {
         _ if key < threshold => 0,
-        Some(temperature) => mass(Softener::new(keys[best], temperature).weight(key), Softener::TOP),
+        Some(temperature) => mass(Softener::new(most, temperature).weight(key), Softener::TOP),
         None => mass(value, exponent(values[best])),
     };
     let masses: Vec<u64> = keys.iter().zip(values).map(weigh).collect();
 
-    let (limit, mut ahead, mut kept) = (settings.limit(masses.iter().sum()), 0, vec![0; masses.len()]);
+    let kept = within_top_p(&keys, &masses, settings);
+    for (number, token) in tokens.iter_mut().enumerate() {
+        let accepted = (0..TRIES).map(|attempt| draw(&masses, bits(number, attempt))).find(|&token| kept[token] > 0);
+        *token = accepted.unwrap_or_else(|| draw(&kept, bits(number, TRIES))) as i64;
+    }
+    Ok(())
+}
+
+/// The masses of the tokens that top-p keeps, and 0 for the others.
+fn within_top_p(keys: &[i32], masses: &[u64], settings: &Settings) -> Vec<u64> {
+    let total = masses.iter().sum();
+    let limit = settings.limit(total);
+    if limit >= total {
+        return masses.to_vec();
+    }
+    let mut order: Vec<usize> = (0..keys.len()).filter(|&token| masses[token] > 0).collect();
+    order.sort_by_key(|&token| Reverse(keys[token]));
+    let (mut ahead, mut kept) = (0, vec![0; masses.len()]);
     for token in order {
         if ahead <= limit {
             kept[token] = masses[token];
         }
         ahead += masses[token];
     }
-    for (number, token) in tokens.iter_mut().enumerate() {
-        let accepted = (0..TRIES).map(|attempt| draw(&masses, bits(number, attempt))).find(|&token| kept[token] > 0);
-        *token = accepted.unwrap_or_else(|| draw(&kept, bits(number, TRIES))) as i64;
-    }
-    Ok(())
+    kept
 }
 
 /// The first token whose prefix sum is above the pick.

@@ -5,7 +5,7 @@ use rankwise::rng::{
 };
 use serde_json::json;
 
-use crate::support::{assert_fails, python, temporary};
+use crate::support::{Job, assert_fails, python, temporary};
 
 #[test]
 #[ignore = "needs Python: run launch/test"]
@@ -56,9 +56,13 @@ fn a_generators_state_goes_to_torch_and_back() {
 #[test]
 #[ignore = "takes 2 GB of memory: run launch/test"]
 fn a_huge_permutation_is_shuffled_in_torchs_other_way() {
-    // From torch 2.11's randperm.
-    let order = Generator::manual_seed(0).randperm(214_748_364);
-    assert_eq!([order[0], order[1], order[214_748_363]], [180_140_102, 136_514_640, 79_202_631]);
+    let job = Job::new(|_| {
+        // From torch 2.11's randperm.
+        let order = Generator::manual_seed(0).randperm(214_748_364);
+        assert_eq!([order[0], order[1], order[214_748_363]], [180_140_102, 136_514_640, 79_202_631]);
+        Ok(())
+    });
+    job.with_huge_pages().run(1, temporary().path(), "").succeeded();
 }
 
 #[test]
