@@ -71,7 +71,7 @@ need_rust_and_mpi() {
 # tch links the torch of the tests' environment.
 need_torch() {
     local site
-    use_python tests tests install_with_uv
+    UV_EXCLUDE=tests/requirements-left-out.txt use_python tests tests install_with_uv
     site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
     export LIBTORCH_USE_PYTORCH=1 LD_LIBRARY_PATH=$site/torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     # On libtorch's headers, g++ otherwise spends a fifth of its time collecting garbage.

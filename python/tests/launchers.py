@@ -12,19 +12,33 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none
 
 def run(launcher, *arguments, ranks=2, fails=False, **variables):
     """Returns all that it printed."""
-    start = {
-        "alone": [sys.executable],
-        "torchrun": [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks],
-        "mpirun": [*MPIRUN, ranks, sys.executable],
-    }[launcher]
     here = Path(__file__).parent
     path = os.pathsep.join([str(here), str(here.parents[1] / "tests/reference"), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
-    command = ["timeout", "--kill-after=5", "600", *map(str, start), *map(str, arguments)]
-    done = subprocess.run(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    assert done.returncode not in (124, 137), f"it hung:\n{done.stdout}"
-    assert (done.returncode != 0) == fails, done.stdout
-    return done.stdout
+    variables = {"PYTHONPATH": path} | variables
+    if launcher == "torchrun":
+        words = ["--standalone", "--nproc-per-node", str(ranks), *map(str, arguments)]
+        code, *streams = _fork(_torchrun, [words], variables)
+        printed = "".join(streams)
+    else:
+        start = {"alone": [], "mpirun": [*MPIRUN, ranks]}[launcher]
+        command = ["timeout", "--kill-after=5", "600", *map(str, start), sys.executable, *map(str, arguments)]
+        output = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(command, env=_environment(variables), **output)
+        code, printed = None if done.returncode in (124, 137) else done.returncode, done.stdout
+    assert code is not None, f"it hung:\n{printed}"
+    assert (code != 0) == fails, printed
+    return printed
+
+
+def _environment(variables):
+    return os.environ | {"OMP_NUM_THREADS": "1"} | variables
+
+
+def _torchrun(words):
+    """The command itself, which only needs torch imported. Its ranks are new interpreters, as ever."""
+    from torch.distributed.run import main
+
+    main(words)
 
 
 def on_ranks(launcher, function, *arguments, **options):
@@ -46,21 +60,28 @@ def _in_fork(function, arguments, variables, log):
     function(*arguments)
 
 
+def _fork(function, arguments, variables):
+    """Returns the exit code, which is None if it hung, and both streams."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "torch", "torch._dynamo"])  # an optimizer imports the last
+    with tempfile.TemporaryDirectory() as log:
+        process = context.Process(target=_in_fork, args=(function, arguments, _environment(variables), Path(log)))
+        process.start()
+        process.join(600)
+        code = process.exitcode
+        process.terminate()  # torchrun then ends its ranks
+        process.join(60)
+        process.kill()
+        return code, *(Path(log, name).read_text() for name in ("printed", "errors"))
+
+
 def in_fork(function, *arguments, **variables):
     """Calls a function in a process of its own, which has imported torch and done nothing with it. Returns its output.
 
     It starts seconds sooner than `on_ranks`, but does not end through the interpreter's exit.
     """
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "torch", "torch._dynamo"])  # an optimizer imports the last
-    variables = os.environ | {"OMP_NUM_THREADS": "1"} | variables
-    with tempfile.TemporaryDirectory() as log:
-        process = context.Process(target=_in_fork, args=(function, arguments, variables, Path(log)))
-        process.start()
-        process.join(600)
-        process.kill()
-        printed, errors = (Path(log, name).read_text() for name in ("printed", "errors"))
-    assert process.exitcode == 0, f"it {'hung' if process.exitcode is None else 'failed'}:\n{printed}\n{errors}"
+    code, printed, errors = _fork(function, arguments, variables)
+    assert code == 0, f"it {'hung' if code is None else 'failed'}:\n{printed}\n{errors}"
     return printed
 
 

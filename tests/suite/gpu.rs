@@ -126,7 +126,7 @@ fn random_logits(shape: &[usize]) -> Tensor {
     let mut state = 0u64;
     let logit = |_| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        let sum: u64 = (1..5).map(|part| state >> (12 * part + 4) & 0xfff).sum();
+        let sum = (state >> 16 & 0xfff) + (state >> 28 & 0xfff) + (state >> 40 & 0xfff) + (state >> 52);
         (sum as f32 - 8190.0) / 788.0
     };
     Tensor::from_vec((0..shape.iter().product()).map(logit).collect(), shape).unwrap()

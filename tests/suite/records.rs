@@ -157,7 +157,7 @@ fn stores_of_over_2_gib_in_memory_and_of_many_rounds_on_disk_arrive_whole() {
     let job = Job::new(|group| {
         const WORDS: usize = 250_001;
         let schema = Schema::new([("words", DType::U32, [WORDS])])?;
-        let words = |id: u64| Tensor::from_vec(vec![id as u32; WORDS], &[WORDS]).unwrap();
+        let words = |id: u64| Tensor::from_vec([id as u32].repeat(WORDS), &[WORDS]).unwrap();
         let own = format!("rank-{}", group.rank());
         fs::create_dir(&own).and_then(|()| std::env::set_current_dir(&own))?;
         for (store, count) in

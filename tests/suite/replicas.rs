@@ -16,7 +16,8 @@ const LARGE: usize = 450_001;
 
 /// The mean gradient of some rows, in which that of one row is `row + place % 5`.
 fn mean_of(rows: std::ops::Range<usize>, len: usize) -> Vec<f32> {
-    (0..len).map(|place| rows.clone().map(|row| (row + place % 5) as f32).sum::<f32>() / rows.len() as f32).collect()
+    let mean = |place| rows.clone().map(|row| (row + place) as f32).sum::<f32>() / rows.len() as f32;
+    [0, 1, 2, 3, 4].map(mean).repeat(len.div_ceil(5))[..len].to_vec()
 }
 
 #[track_caller]

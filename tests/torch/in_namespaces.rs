@@ -5,8 +5,8 @@ use std::process::Stdio;
 use rankwise::store::{RecordStore, Schema, storage_gather};
 use rankwise::{DType, TensorRef};
 
-use crate::support::{Hosts, Job, Outcome, assert_contains, example, rankwise};
-use crate::trainer::wait_for;
+use crate::support::{Hosts, Job, Outcome, assert_contains, example};
+use crate::trainer::{small_corpus, wait_for};
 
 const COMMAND: &str = env!("CARGO_BIN_EXE_rankwise");
 
@@ -14,12 +14,11 @@ const COMMAND: &str = env!("CARGO_BIN_EXE_rankwise");
 #[ignore = "needs the right to make namespaces"]
 fn two_hosts_warm_and_train_and_a_cut_link_ends_the_job() {
     let hosts = Hosts::new();
-    rankwise(hosts.folder(), "init .").succeeded();
+    let recipe = small_corpus(hosts.folder());
     assert_eq!(Outcome::of(hosts.launch(COMMAND).args(["doctor", "--json"])).succeeded().json()["hosts"], 2);
     let warm = |cache| Outcome::of(hosts.launch(COMMAND).args(["warm", "recipe.yaml", "--cache", cache]));
     warm("local/cache").failed(&["rank 2", "not the folder that rank 0 sees"]);
     warm("cache").succeeded();
-    let recipe = std::fs::read_to_string(hosts.path("recipe.yaml")).unwrap();
     std::fs::write(hosts.path("recipe.yaml"), recipe.replacen("cache_dir: null", "cache_dir: cache", 1)).unwrap();
 
     let train = |steps| {

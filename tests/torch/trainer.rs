@@ -20,6 +20,15 @@ fn assert_same_loss(one: &serde_json::Value, other: &serde_json::Value) {
     assert!((one["loss"].as_f64().unwrap() - other["loss"].as_f64().unwrap()).abs() < 1e-3, "{one} {other}");
 }
 
+/// Writes the generated corpus, and returns its recipe. That takes only short clips, since this build is not optimised.
+pub fn small_corpus(folder: &Path) -> String {
+    rankwise(folder, "init .").succeeded();
+    let recipe = std::fs::read_to_string(folder.join("recipe.yaml")).unwrap();
+    let recipe = recipe.replace("input_audio: 15", "input_audio: 0.75").replace("per_batch: 1200", "per_batch: 300");
+    std::fs::write(folder.join("recipe.yaml"), &recipe).unwrap();
+    recipe
+}
+
 pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
@@ -31,8 +40,7 @@ pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 #[test]
 fn the_loss_falls_and_agrees_on_any_rank_count() {
     let folder = temporary();
-    rankwise(folder.path(), "init .").succeeded();
-    let recipe = std::fs::read_to_string(folder.path().join("recipe.yaml")).unwrap();
+    let recipe = small_corpus(folder.path());
     std::fs::write(folder.path().join("micro.yaml"), recipe.replace("  seed: 0", "  micro_batches: 5")).unwrap();
     let (one, printed) = train(1, folder.path(), "--recipe recipe.yaml --steps 20");
     assert!(one["loss"].as_f64().unwrap() < one["first_loss"].as_f64().unwrap() - 0.5, "{one}");
@@ -47,7 +55,7 @@ fn the_loss_falls_and_agrees_on_any_rank_count() {
 fn a_killed_job_resumes_to_the_same_model() {
     let temporary = temporary();
     let (folder, solo) = (temporary.path(), Group::solo().unwrap());
-    rankwise(folder, "init .").succeeded();
+    small_corpus(folder);
     let mut endless = launch(2, folder, "sh");
     endless.args(["-c", "echo $$ >pid-$OMPI_COMM_WORLD_RANK && exec \"$0\" \"$@\""]).arg(example("train_tch"));
     endless.args("--recipe recipe.yaml --steps 1000000 --checkpoint same --checkpoint-every 7".split(' '));
@@ -72,5 +80,6 @@ fn a_killed_job_resumes_to_the_same_model() {
     let batches: Vec<_> = later_steps.lines().filter_map(|line| Some(line.split_once(" tokens, ")?.0)).collect();
     assert_eq!(batches.len(), 20);
     assert_contains(&all_steps, &batches);
-    assert_contains(&later_steps, &["epoch 2"]);
+    let [first, last] = [batches[0], batches[19]].map(|batch| batch.split([':', ',']).nth(1).unwrap());
+    assert_ne!(first, last, "the resumed steps should pass an epoch's end");
 }

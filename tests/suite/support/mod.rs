@@ -6,6 +6,7 @@
 mod corpus;
 mod namespaces;
 mod process;
+mod reference;
 #[cfg(feature = "cuda")]
 pub mod stand_in;
 
@@ -14,7 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::corpus::{Corpus, epoch, ids, noise, wav};
 pub use self::namespaces::Hosts;
-pub use self::process::{Job, Outcome, example, launch, python, rankwise, rankwise_on};
+pub use self::process::{Job, Outcome, example, launch, rankwise, rankwise_on};
+pub use self::reference::python;
 
 pub fn temporary() -> tempfile::TempDir {
     tempfile::tempdir().unwrap()

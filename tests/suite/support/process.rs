@@ -1,4 +1,4 @@
-//! Other processes, each under a deadline: the command, Python, and a test's own code on MPI ranks.
+//! Other processes, each under a deadline: the command, and a test's own code on MPI ranks.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 
 use rankwise::Group;
 
-use super::{assert_contains, in_tests};
+use super::assert_contains;
 
 const CHILD_VARIABLE: &str = "RANKWISE_TEST_CHILD";
 const TIMED_OUT: i32 = 124;
@@ -78,16 +78,6 @@ pub fn example(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_BIN_EXE_rankwise")).with_file_name("examples").join(name);
     assert!(path.exists(), "{} is not built: run launch/test", path.display());
     path
-}
-
-/// Calls `module.function` of `tests/reference` in `folder`.
-#[track_caller]
-pub fn python(folder: &Path, function: &str) {
-    let (module, _) = function.split_once('.').unwrap();
-    let mut command = launch(1, folder, "python3");
-    command.env("PYTHONPATH", in_tests("reference")).args(["-c", &format!("import {module}; {function}()")]);
-    // torch's idle threads spin, and other tests are running.
-    Outcome::of(command.env("OMP_NUM_THREADS", "1")).succeeded();
 }
 
 /// Code to run in processes of its own, which are this test binary started again for the calling test alone.

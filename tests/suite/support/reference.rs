@@ -1,0 +1,28 @@
+//! The real Python libraries, through `tests/reference`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+
+use super::in_tests;
+
+/// It ends when this process does, since its input then closes.
+static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| {
+    let mut command = Command::new("python3");
+    command.arg(in_tests("reference/serve.py")).env("PYTHONPATH", in_tests("reference"));
+    // torch's idle threads spin, and other tests are running.
+    Mutex::new(command.env("OMP_NUM_THREADS", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+});
+
+/// Calls `module.function` of `tests/reference` in `folder`, in a process of its own.
+#[track_caller]
+pub fn python(folder: &Path, function: &str) {
+    let (mut server, mut answer) = (SERVER.lock().unwrap(), String::new());
+    let read = writeln!(server.stdin.as_mut().unwrap(), "{function} {}", folder.display())
+        .and_then(|()| BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut answer));
+    drop(server);
+    assert!(read.is_ok_and(|len| len > 0), "tests/reference/serve.py has ended: run launch/test");
+    let (code, printed): (Option<i32>, String) = serde_json::from_str(&answer).unwrap();
+    assert_eq!(code, Some(0), "{function} {}:\n{printed}", if code.is_none() { "hung" } else { "failed" });
+}
