@@ -1,4 +1,4 @@
-//! The pieces of the sampling rule that every path shares. `reference.rs` puts them together in the plainest way.
+//! The pieces of the sampling rule that every path shares. `reference.rs` puts them together in scalar code.
 
 use super::fault::RowFault;
 use super::math::exp2;

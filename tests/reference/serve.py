@@ -1,16 +1,17 @@
 """Runs this folder's functions for the Rust tests, each in a fork, so that torch is imported only once.
 
-It reads lines of `module.function folder`, and answers each with the exit code and the output, as JSON.
+It reads lines of `module.function folder`, and answers each with `answer: `, then the exit code and the output as JSON.
 """
 
 import importlib
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 
-import torch  # noqa: F401
+DEADLINE = 300
 
 
 def call(function, folder, log):
@@ -22,13 +23,17 @@ def call(function, folder, log):
 
 
 if __name__ == "__main__":
+    signal.alarm(DEADLINE)
+    import torch  # noqa: F401
+
+    signal.alarm(0)
     for line in sys.stdin:
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             arguments = (*line.rstrip("\n").split(" ", 1), log)
             process = multiprocessing.get_context("fork").Process(target=call, args=arguments)
             process.start()
-            process.join(300)
+            process.join(DEADLINE)
             code = process.exitcode
             process.kill()
             log.seek(0)
-            print(json.dumps([code, log.read()]), flush=True)
+            print("answer:", json.dumps([code, log.read()]), flush=True)

@@ -20,11 +20,12 @@ fn assert_same_loss(one: &serde_json::Value, other: &serde_json::Value) {
     assert!((one["loss"].as_f64().unwrap() - other["loss"].as_f64().unwrap()).abs() < 1e-3, "{one} {other}");
 }
 
-/// Writes the generated corpus, and returns its recipe. That takes only short clips, since this build is not optimised.
+/// Writes the generated corpus, and returns its recipe, which keeps only short clips since this build is not optimised.
 pub fn small_corpus(folder: &Path) -> String {
     rankwise(folder, "init .").succeeded();
     let recipe = std::fs::read_to_string(folder.join("recipe.yaml")).unwrap();
     let recipe = recipe.replace("input_audio: 15", "input_audio: 0.75").replace("per_batch: 1200", "per_batch: 300");
+    assert!(recipe.contains("input_audio: 0.75") && recipe.contains("per_batch: 300"), "{recipe}");
     std::fs::write(folder.join("recipe.yaml"), &recipe).unwrap();
     recipe
 }

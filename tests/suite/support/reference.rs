@@ -18,11 +18,14 @@ static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| {
 /// Calls `module.function` of `tests/reference` in `folder`, in a process of its own.
 #[track_caller]
 pub fn python(folder: &Path, function: &str) {
-    let (mut server, mut answer) = (SERVER.lock().unwrap(), String::new());
-    let read = writeln!(server.stdin.as_mut().unwrap(), "{function} {}", folder.display())
-        .and_then(|()| BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut answer));
+    let mut server = SERVER.lock().unwrap();
+    let answer = writeln!(server.stdin.as_mut().unwrap(), "{function} {}", folder.display()).ok().and_then(|()| {
+        // Python may print other lines as it starts.
+        let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+        lines.find_map(|line| line.strip_prefix("answer: ").map(String::from))
+    });
     drop(server);
-    assert!(read.is_ok_and(|len| len > 0), "tests/reference/serve.py has ended: run launch/test");
+    let answer = answer.expect("tests/reference/serve.py has ended: run launch/test");
     let (code, printed): (Option<i32>, String) = serde_json::from_str(&answer).unwrap();
     assert_eq!(code, Some(0), "{function} {}:\n{printed}", if code.is_none() { "hung" } else { "failed" });
 }
