@@ -26,7 +26,8 @@ from peers.sources import MissingSourceError
 from rankwise import distrib
 
 LAYERS, WIDTH, ROWS, FRAMES = 8, 256, 8, 128
-RUNS = 41
+# Single steps vary by a tenth, and the closest sides differ by a hundredth.
+RUNS = 121
 # DDP's default bucket holds this whole model, and so overlaps nothing. With views, it does not copy the sums back.
 DDP_SETTINGS: dict[str, dict[str, Any]] = {
     "DDP, with its defaults": {},

@@ -127,11 +127,12 @@ class _Backward:
                 param._post_accumulate_grad_hooks = param._post_accumulate_grad_hooks
 
     def _ready(self, slot: int, param: torch.Tensor) -> None:
-        with self._lock, torch.no_grad():
+        with self._lock:
             if self._gpus and param.is_cuda:
                 self._streams.add(torch.cuda.current_stream(param.device))
             self._sight(slot)
-            self._start(self._schedule.ready(slot))
+            if leaving := self._schedule.ready(slot):
+                self._start(leaving)
 
     def _sight(self, slot: int) -> None:
         if earlier := self._sightings.pop(slot, None):

@@ -9,6 +9,7 @@ import ctypes
 import os
 import time
 import uuid
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +20,17 @@ from rankwise import _group, _native
 from rankwise._buckets import HOST, Ranks
 from rankwise._gloo_wire import FOR_EVER, TICK
 from rankwise.errors import RankwiseError, StalledError
+
+
+@contextlib.contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """They keep their share of a busy core, but do not interrupt the backward pass for every packet that arrives."""
+    with contextlib.ExitStack() as afterwards:
+        with contextlib.suppress(OSError):  # a sandbox may refuse
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                afterwards.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 class SideLink:
@@ -32,10 +44,12 @@ class SideLink:
         self._process = os.getpid()
 
     def open(self, ranks: Ranks, place: int, device: torch.device) -> None:
-        """All ranks call it. It blocks, which `start` must not."""
+        """All ranks call it before each step. It blocks, which `start` must not."""
+        self._under_way = [work for work in self._under_way if not work.is_completed()]  # a failed step's
         if place == HOST and self._gloo is None:
             store = _group.torch_store(ranks.core.broadcast(lambda: uuid.uuid4().bytes, 0).hex())
-            self._gloo = dist.ProcessGroupGloo(store, ranks.core.rank, ranks.core.size, FOR_EVER)
+            with _new_threads_wait_their_turn():
+                self._gloo = dist.ProcessGroupGloo(store, ranks.core.rank, ranks.core.size, FOR_EVER)
         if place != HOST and device not in self._opened:
             if self._backend is None:
                 self._backend = _backend_for(ranks)
@@ -45,8 +59,6 @@ class SideLink:
     def start(self, flat: torch.Tensor, place: int) -> Any:
         if place != HOST:
             return dist.all_reduce(flat, group=self._backend, async_op=True)
-        while self._under_way and self._under_way[0].is_completed():
-            self._under_way.pop(0)
         self._under_way.append(self._gloo.allreduce([flat]))
         return self._under_way[-1]
 

@@ -6,6 +6,8 @@ Each case takes the host's path, and then a GPU's, with the CPU and gloo in plac
 import contextlib
 import copy
 import gc
+import os
+import subprocess
 from unittest import mock
 
 import pytest
@@ -74,6 +76,10 @@ def plain(model):
 def twice(model):
     plain(model)
     model(own_rows(3)).backward()
+
+
+def with_a_graph(model):
+    model(own_rows()).backward(create_graph=True)
 
 
 def a_layer_missing(model):
@@ -146,7 +152,8 @@ def assigned(model):
 def an_eager_block_gives_the_bits_of_a_sync_at_its_end():
     eager, late, weight = Model(), Model(), distrib.rank() + 1
     bodies = [twice, a_layer_missing, one_rank_idle, clipped, changed_through_data, unscaled, replaced, checkpointed]
-    for body in [*bodies, with_collectives, with_another_list, in_a_list_of_its_own, with_new_parameters, assigned]:
+    bodies += [with_a_graph, with_collectives, with_another_list, in_a_list_of_its_own, with_new_parameters, assigned]
+    for body in bodies:
         # A surprise, then the same with gradients that are there already, and then a return to the usual.
         for step, set_to_none in (body, True), (body, False), (plain, True):
             for model in eager, late:
@@ -391,6 +398,29 @@ def on_three_ranks():
 
 def test_overlap_changes_no_bit_and_ranks_meet_at_most_twice():
     in_fork(on_three_ranks)
+
+
+def policies_of_threads():
+    return {thread: os.sched_getscheduler(thread) for thread in map(int, os.listdir("/proc/self/task"))}
+
+
+def only_the_links_threads_wait_their_turn():
+    model = Model()
+    plain(model)
+    distrib.sync_model(model)
+    before = policies_of_threads()
+    with distrib.eager_sync_model(model):
+        plain(model)
+    after = policies_of_threads()
+    assert {after[thread] for thread in after.keys() & before.keys()} == {os.SCHED_OTHER}
+    assert {after[thread] for thread in after.keys() - before.keys()} == {os.SCHED_BATCH}
+
+
+def test_the_threads_that_sum_do_not_interrupt_the_backward_pass():
+    allowed = subprocess.run(["chrt", "--batch", "0", "true"]).returncode == 0
+    if not allowed or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        pytest.skip("this system does not let a thread choose the batch policy")
+    in_fork(fork_ranks, 2, only_the_links_threads_wait_their_turn)
 
 
 def rank_1_raises_in_its_block():
