@@ -180,6 +180,11 @@ def sums_start_during_the_backward_pass_and_ranks_meet_twice(is_on_host):
                 plain(model)
     assert started[0] >= LAYERS - 1 and met == ["start"] * 2
     assert len(packed) == len(state(model)) - 1  # none twice
+    model.zero_grad()
+    with calls(_buckets, "pack") as packed_with_a_graph, distrib.eager_sync_model(model):
+        with_a_graph(model)
+    model.zero_grad()  # such gradients keep the model alive
+    assert packed_with_a_graph == packed
     with calls(GlooWire, *meetings) as met:
         distrib.sync_model(model)
         distrib.broadcast_model(model)
@@ -416,11 +421,22 @@ def only_the_links_threads_wait_their_turn():
     assert {after[thread] for thread in after.keys() - before.keys()} == {os.SCHED_BATCH}
 
 
+def a_chosen_policy_stays_and_a_refusal_does_no_harm():
+    rank, (model, backward) = distrib.rank(), one_weight()
+    if rank == 0:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    refusing = mock.patch.object(os, "sched_setscheduler", side_effect=PermissionError)
+    with refusing if rank == 1 else contextlib.nullcontext(), distrib.eager_sync_model(model):
+        backward()
+    assert (model.weight.grad, os.sched_getscheduler(0)) == (2, [os.SCHED_BATCH, os.SCHED_OTHER][rank])
+
+
 def test_the_threads_that_sum_do_not_interrupt_the_backward_pass():
     allowed = subprocess.run(["chrt", "--batch", "0", "true"]).returncode == 0
     if not allowed or os.sched_getscheduler(0) != os.SCHED_OTHER:
         pytest.skip("this system does not let a thread choose the batch policy")
     in_fork(fork_ranks, 2, only_the_links_threads_wait_their_turn)
+    in_fork(fork_ranks, 2, a_chosen_policy_stays_and_a_refusal_does_no_harm)
 
 
 def rank_1_raises_in_its_block():

@@ -20,12 +20,13 @@ static SERVER: LazyLock<Mutex<Child>> = LazyLock::new(|| {
 pub fn python(folder: &Path, function: &str) {
     let mut server = SERVER.lock().unwrap();
     let answer = writeln!(server.stdin.as_mut().unwrap(), "{function} {}", folder.display()).ok().and_then(|()| {
-        // Python may print other lines as it starts.
+        // Python may print other text as it starts.
         let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
-        lines.find_map(|line| line.strip_prefix("answer: ").map(String::from))
+        lines.find_map(|line| Some(line.split_once("answer: ")?.1.to_owned()))
     });
     drop(server);
-    let answer = answer.expect("tests/reference/serve.py has ended: run launch/test");
+    let answer =
+        answer.expect("tests/reference/serve.py has ended, or could not import torch in time: run launch/test");
     let (code, printed): (Option<i32>, String) = serde_json::from_str(&answer).unwrap();
     assert_eq!(code, Some(0), "{function} {}:\n{printed}", if code.is_none() { "hung" } else { "failed" });
 }
