@@ -60,18 +60,37 @@ def rows_of(rank):
     return torch.randn(2, 512, generator=torch.Generator().manual_seed(rank)).to(DEVICE)
 
 
+def assert_does_not_wait(call):
+    torch.cuda.synchronize()
+    torch.cuda._sleep(2 * 10**9)
+    asleep = torch.cuda.current_stream().record_event()
+    call()
+    assert not asleep.query(), f"{call.__name__} waited for the GPU"
+
+
+def assert_broadcasts_in_little_memory():
+    model = nn.ParameterList(torch.full([1 << 20], float(distrib.rank()), device=DEVICE) for _ in range(64))
+    torch.cuda.reset_peak_memory_stats()
+    distrib.broadcast_model(model)
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 33 << 20
+    assert not any(each.any() for each in model)
+
+
 def train(backend):
+    if torch.cuda.device_count() == 1:
+        # NCCL refuses two ranks on one GPU of one host. As two hosts, they talk over the loopback device.
+        os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
     distrib.init(backend)
-    if not dist.is_initialized():  # one GPU
-        dist.init_process_group(backend)
     rank, ranks = distrib.rank(), distrib.world_size()
     torch.manual_seed(rank)
     model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(6))).to(DEVICE)
     distrib.broadcast_model(model)
     assert len(set(distrib.all_gather_object(utils.model_hash(model)))) == 1
 
+    rows = [rows_of(each) for each in range(ranks)]
+
     def loss(module, rank):
-        return module(rows_of(rank)).square().mean()
+        return module(rows[rank]).square().mean()
 
     expected = torch.autograd.grad(sum(loss(model, each) for each in range(ranks)) / ranks, list(model.parameters()))
 
@@ -94,35 +113,29 @@ def train(backend):
         module = distrib.wrap(model)
         distrib.scale_loss(loss(module, rank), 2).backward()
 
-    for step in [after_backward, overlapped, on_another_stream if HAS_GPU else overlapped] * 2 + [wrapped]:
+    def check(step, run=lambda step: step()):
         model.zero_grad()
-        step()
+        run(step)
         torch.testing.assert_close([each.grad for each in model.parameters()], list(expected), msg=step.__name__)
+
+    for step in [after_backward, overlapped, on_another_stream if HAS_GPU else overlapped] * 2:
+        check(step)
+    if backend == "nccl":
+        for step in after_backward, overlapped:
+            check(step, assert_does_not_wait)
+        assert_broadcasts_in_little_memory()
+    check(wrapped)
     assert distrib.average_metrics({"rank": torch.tensor(rank, device=DEVICE)}) == {"rank": (ranks - 1) / 2}
     seeded = utils.with_rank_rng()(lambda: torch.rand(1, device=DEVICE).item())()
     assert len(set(distrib.all_gather_object(seeded))) == ranks
+    dist.destroy_process_group()
 
 
-GPUS = torch.cuda.device_count()
-
-
-# Two ranks can share a GPU over gloo, but not over NCCL.
-@pytest.mark.parametrize(
-    ("backend", "ranks"),
-    [
-        ("gloo", 2),
-        pytest.param("nccl", 2, marks=pytest.mark.skipif(GPUS < 2, reason="NCCL between ranks needs two GPUs")),
-        pytest.param(
-            "nccl",
-            1,
-            marks=pytest.mark.skipif(GPUS != 1, reason="NCCL on one rank is tried only if there is exactly one GPU"),
-        ),
-    ],
-)
-def test_gradients_are_the_ranks_mean(backend, ranks):
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)])
+def test_gradients_are_the_ranks_mean(backend):
     Path("job.py").write_text(f"import {__name__}; {__name__}.train({backend!r})")
     # The host's name need not resolve.
-    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     torchrun = ["timeout", "100", sys.executable, "-m", "torch.distributed.run", *options, "job.py"]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
