@@ -8,6 +8,7 @@ import copy
 import ctypes
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -131,8 +132,10 @@ def on_each_rank(out: Path) -> None:
     }
     for peer, settings in DDP_SETTINGS.items():
         sides[peer] = partial(step, nn.parallel.DistributedDataParallel(copy.deepcopy(model), **settings))
-    rounds = [[side() for side in sides.values()] for _ in range(RUNS + 1)]
-    found = dict(zip(sides, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
+    # In a new order each round, so that no side always inherits the same one's caches and connections.
+    order = random.Random(0)
+    rounds = [{name: sides[name]() for name in order.sample(list(sides), len(sides))} for _ in range(RUNS + 1)]
+    found = {name: statistics.median(each[name] for each in rounds[1:]) for name in sides}
     if distrib.is_rank_zero():
         out.write_text(json.dumps(found | {"bytes": size, "extra": extra}))
     dist.destroy_process_group()

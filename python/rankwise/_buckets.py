@@ -151,6 +151,12 @@ class Plan:
 shared_plan = functools.lru_cache(maxsize=16)(Plan)
 
 
+@functools.lru_cache(maxsize=8)
+def _as_tensor(number: float, dtype: torch.dtype) -> torch.Tensor:
+    """torch would wrap and convert a Python number for each gradient, which takes longer than scaling a small one."""
+    return torch.tensor(number, dtype=dtype, device="cpu")
+
+
 def pack(part: torch.Tensor, values: torch.Tensor | None, factor: float) -> None:
     if values is None or factor == 0:
         part.zero_()
@@ -158,7 +164,7 @@ def pack(part: torch.Tensor, values: torch.Tensor | None, factor: float) -> None
     if values.is_complex():
         values = torch.view_as_real(values.resolve_conj())
     if (values.dtype, values.device, values.shape) == (part.dtype, part.device, part.shape):
-        torch.mul(values, factor, out=part)
+        torch.mul(values, _as_tensor(factor, part.dtype), out=part)
     else:
         part.copy_(values).mul_(factor)  # halves are scaled once they are wide
 

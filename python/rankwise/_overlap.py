@@ -74,8 +74,12 @@ class EarlySums:
             for number, bucket in buckets.items()
         }
         self._works: dict[int, Any] = {}
+        self._unhurried = sum(len(flat) > 0 for flat in self.flats.values()) * 4 // 5
 
     def start(self, number: int) -> None:
+        # Little of the backward pass is left to hide the last sums, so any delay of theirs is the step's.
+        if len(self._works) == self._unhurried:
+            self._link.threads.hurry()
         if len(self.flats[number]):
             self._works[number] = self._link.start(self.flats[number], self.plan.buckets[number].place)
 

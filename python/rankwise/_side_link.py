@@ -9,7 +9,6 @@ import ctypes
 import os
 import time
 import uuid
-from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -19,24 +18,15 @@ import torch.distributed as dist
 from rankwise import _group, _native
 from rankwise._buckets import HOST, Ranks
 from rankwise._gloo_wire import FOR_EVER, TICK
+from rankwise._patient_threads import PatientThreads
 from rankwise.errors import RankwiseError, StalledError
-
-
-@contextlib.contextmanager
-def _new_threads_wait_their_turn() -> Iterator[None]:
-    """They keep their share of a busy core, but do not interrupt the backward pass for every packet that arrives."""
-    with contextlib.ExitStack() as afterwards:
-        with contextlib.suppress(OSError):  # a sandbox may refuse
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                afterwards.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        yield
 
 
 class SideLink:
     def __init__(self) -> None:
         # A block inside another does not overlap, since their sums could start in any order.
         self.is_busy = False
+        self.threads = PatientThreads()
         self._gloo: Any = None
         self._backend: Any = None
         self._opened: set[torch.device] = set()
@@ -48,8 +38,9 @@ class SideLink:
         self._under_way = [work for work in self._under_way if not work.is_completed()]  # a failed step's
         if place == HOST and self._gloo is None:
             store = _group.torch_store(ranks.core.broadcast(lambda: uuid.uuid4().bytes, 0).hex())
-            with _new_threads_wait_their_turn():
+            with self.threads.adopting():
                 self._gloo = dist.ProcessGroupGloo(store, ranks.core.rank, ranks.core.size, FOR_EVER)
+        self.threads.wait_their_turn()
         if place != HOST and device not in self._opened:
             if self._backend is None:
                 self._backend = _backend_for(ranks)

@@ -410,15 +410,18 @@ def policies_of_threads():
 
 
 def only_the_links_threads_wait_their_turn():
-    model = Model()
-    plain(model)
+    model, seen = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(5))), []  # a bucket each
+    model(torch.ones(512)).sum().backward()
     distrib.sync_model(model)
     before = policies_of_threads()
-    with distrib.eager_sync_model(model):
-        plain(model)
-    after = policies_of_threads()
-    assert {after[thread] for thread in after.keys() & before.keys()} == {os.SCHED_OTHER}
-    assert {after[thread] for thread in after.keys() - before.keys()} == {os.SCHED_BATCH}
+    model[0].weight.register_hook(lambda _: seen.append(policies_of_threads()))
+    for _ in range(2):
+        with distrib.eager_sync_model(model):
+            model(torch.ones(512)).sum().backward()
+        before_the_last_sum = seen.pop()
+        assert {before_the_last_sum[thread] for thread in before_the_last_sum.keys() & before} == {os.SCHED_OTHER}
+        assert {before_the_last_sum[thread] for thread in before_the_last_sum.keys() - before} == {os.SCHED_BATCH}
+        assert set(policies_of_threads().values()) == {os.SCHED_OTHER}
 
 
 def a_chosen_policy_stays_and_a_refusal_does_no_harm():
@@ -431,7 +434,7 @@ def a_chosen_policy_stays_and_a_refusal_does_no_harm():
     assert (model.weight.grad, os.sched_getscheduler(0)) == (2, [os.SCHED_BATCH, os.SCHED_OTHER][rank])
 
 
-def test_the_threads_that_sum_do_not_interrupt_the_backward_pass():
+def test_the_threads_that_sum_interrupt_only_the_end_of_the_backward_pass():
     allowed = subprocess.run(["chrt", "--batch", "0", "true"]).returncode == 0
     if not allowed or os.sched_getscheduler(0) != os.SCHED_OTHER:
         pytest.skip("this system does not let a thread choose the batch policy")
