@@ -57,18 +57,18 @@ def machine_code(nvrtc: ctypes.CDLL, architecture: str) -> bytes:
 
 
 def check_loads(code: bytes) -> None:
-    """Each pass is a copy of the reader: four 128-bit loads, and one 16-bit load that serves only a row's ends."""
+    """Each pass is a copy of the reader: its 128-bit loads, and one 16-bit load that serves only a row's ends."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(code)
         file.flush()
         command = [str(installed("nvidia-cuda-nvdisasm", "cu13/bin/nvdisasm")), "--print-code", file.name]
         listing = subprocess.run(command, check=True, text=True, capture_output=True).stdout
     kernels = dict(re.findall(r"\n\.text\.(\w+):(.*?)(?=\n\.text\.|\Z)", listing, re.DOTALL))
-    for name in ("draw", "draw_distinct"):
+    for name, wanted in ("draw", 4), ("draw_distinct", 4), ("draw_short", 2):
         passes, wide = (kernels[name].count(f" LDG.E.{width}") for width in ("U16", "128"))
-        if passes == 0 or wide != 4 * passes:
-            sys.exit(f"{name} has {passes} passes, and {wide} loads of 128 bits where it should have {4 * passes}")
-        print(f"sm_90: each of the {passes} passes of {name} has four 128-bit loads")
+        if passes == 0 or wide != wanted * passes:
+            sys.exit(f"{name} has {passes} passes, and {wide} loads of 128 bits where it should have {wanted * passes}")
+        print(f"sm_90: {name} has {wanted} loads of 128 bits in each of its passes, which number {passes}")
 
 
 def main(check: bool) -> None:

@@ -11,7 +11,7 @@
 #include <numeric>
 #include <vector>
 
-Dim threadIdx, blockIdx, gridDim;
+Dim threadIdx, blockIdx, blockDim, gridDim;
 uint4 (*block_memory)[];
 uint64_t bytes_read;
 
@@ -204,7 +204,7 @@ bool Guarded::canary_is_whole() const {
 
 std::string run_grid(const Launch& launch, std::mt19937& random) {
     running_launch = &launch;
-    gridDim.x = launch.blocks;
+    blockDim.x = launch.threads, gridDim.x = launch.blocks;
     bytes_read = grid_arrivals = 0;
     std::vector<unsigned> numbers(launch.blocks);
     std::iota(numbers.begin(), numbers.end(), 0);

@@ -16,7 +16,7 @@ struct uint4 {
 };
 
 // Those of the fiber that is running.
-extern Dim threadIdx, blockIdx, gridDim;
+extern Dim threadIdx, blockIdx, blockDim, gridDim;
 extern uint4 (*block_memory)[];
 // From global memory, by the running launch or the last.
 extern uint64_t bytes_read;

@@ -50,7 +50,8 @@ static Value __shfl_xor_sync(unsigned mask, Value value, unsigned bits) {
     return __shfl_sync(mask, value, threadIdx.x ^ bits);
 }
 
-static uint64_t __shfl_up_sync(unsigned mask, uint64_t value, unsigned distance) {
+template <class Value>
+static Value __shfl_up_sync(unsigned mask, Value value, unsigned distance) {
     return __shfl_sync(mask, value, threadIdx.x % 32 >= distance ? threadIdx.x - distance : threadIdx.x);
 }
 
@@ -63,6 +64,13 @@ static unsigned __ballot_sync(unsigned, bool vote) {
 
 static unsigned atomicAdd(unsigned* place, unsigned value) { return (*place += value) - value; }
 static int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+
+static unsigned __brev(unsigned bits) {
+    unsigned reversed = 0;
+    for (unsigned place = 0; place < 32; place++) reversed |= (bits >> place & 1) << (31 - place);
+    return reversed;
+}
+
 static uint64_t __umul64hi(uint64_t a, uint64_t b) { return uint64_t(static_cast<unsigned __int128>(a) * b >> 64); }
 static float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 static float __fdiv_rn(float a, float b) { return a / b; }
@@ -87,6 +95,7 @@ constexpr Kernel entry = {sizeof(Job), [](const void* parameter) { kernel(*stati
 
 const std::map<std::string, Kernel> KERNELS = {
     {"draw", entry<SampleJob, draw>},
+    {"draw_short", entry<SampleJob, draw_short>},
     {"draw_distinct", entry<SampleJob, draw_distinct>},
     {"vae", entry<VaeJob, vae>},
     {"read_all", entry<ReadJob, read_all>},

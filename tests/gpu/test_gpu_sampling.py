@@ -29,7 +29,7 @@ def assert_as_on_cpu(function, *arguments, **options):
     assert found.device.type == DEVICE and found.tolist() == on_cpu(function, *arguments, **options).tolist()
 
 
-# Rows on chip; split over blocks, on chip and not; and so many that each has one block.
+# Short rows; rows split over blocks, on chip and not; and so many that each has one block.
 @pytest.mark.parametrize(
     "shape", [(3, 2047), (2, 20_001), (40 if HAS_GPU else 3, 90_001), (400 if HAS_GPU else 13, 9001)], ids=str
 )
@@ -39,8 +39,20 @@ def test_every_path_gives_the_cpus_tokens(shape):
         rows[0], rows[1] = rows[0].sort(descending=True).values, rows[1].sign()  # neighbours at the top; ties
         for heat, k, p in (1.0, 50, 0.9), (3.0, 400, 0.01), (1.0, 1500, 1.0), (2.0, None, 0.01), (0.0, None, 1.0):
             assert_as_on_cpu(utils.sample_logits, rows, heat, k, p, seed=seed)
+        assert_as_on_cpu(utils.sample_logits, rows, 1.0, None, 0.6, seed=seed)
         assert_as_on_cpu(utils.multinomial, rows.abs(), 3, seed=seed)
         assert_as_on_cpu(utils.vae_sample, rows[:2], rows[:2].flip(1), seed=seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("vocabulary", [300, 2048, 4099, 8192, 8193, 32_000])
+def test_many_rows_give_the_cpus_tokens(vocabulary):
+    """Enough that some draws lie at top-p's very limit, and that a race has many chances."""
+    rows, random = logits(4000, vocabulary), torch.Generator().manual_seed(0)
+    heats, ps = 0.2 + 4 * torch.rand(4000, generator=random), torch.rand(4000, generator=random)
+    for k in None, torch.randint(1, 600, (4000,), generator=random):
+        for input in rows, rows.bfloat16():
+            assert_as_on_cpu(utils.sample_logits, input, heats, k, ps, seed=1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

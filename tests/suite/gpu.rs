@@ -63,9 +63,9 @@ fn the_stand_in_catches_a_removed_barrier() {
     let mutant = temporary();
     for (name, bytes) in files(&kernel_sources()) {
         let (text, barrier) =
-            (String::from_utf8(bytes).unwrap(), "chip.high[threadIdx.x] = 0;\n        __syncthreads();");
-        assert_eq!(text.contains(barrier), name == Path::new("select.cuh"));
-        fs::write(mutant.path().join(name), text.replace(barrier, "chip.high[threadIdx.x] = 0;")).unwrap();
+            (String::from_utf8(bytes).unwrap(), "row.reader.massless();\n    __syncthreads();");
+        assert_eq!(text.contains(barrier), name == Path::new("gather.cuh"));
+        fs::write(mutant.path().join(name), text.replace(barrier, "row.reader.massless();")).unwrap();
     }
     doctor(1, &driver_for(mutant.path()), "0").failed(&["the GPU's token in row"]);
 }
@@ -100,7 +100,7 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
             assert_eq!(tokens, sampler.sample(&input, &randomness).unwrap().as_slice::<i64>().unwrap());
             calls
         };
-        assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 4320 + 4 * 2048));
+        assert_eq!(calls(&[2, 4, 2048]), format!("launch 8 blocks, {} shared bytes\n", 4800 + 4 * 2048));
         assert_eq!(calls(&[2, 131_072]), Job::case());
         assert_eq!(calls(&[1, 131_073]).lines().count(), 1);
         assert!(gpu.workspace_bytes(&sampler, &[512, 131_072])? >= gpu.workspace_bytes(&sampler, &[2, 131_072])?);
@@ -114,10 +114,10 @@ fn a_call_is_one_launch_with_no_allocation_and_no_wait() {
         Ok(())
     });
     let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_LOG", "log");
-    job.run(1, temporary().path(), "launch 22 blocks, 20704 shared bytes\n").succeeded();
+    job.run(1, temporary().path(), "launch 22 blocks, 25280 shared bytes\n").succeeded();
     // The driver refuses so many blocks at once, and the rows stay whole.
     job.with("STAND_IN_USABLE_SMS", "2")
-        .run(1, temporary().path(), "launch 2 blocks, 20704 shared bytes\n")
+        .run(1, temporary().path(), "launch 2 blocks, 25280 shared bytes\n")
         .succeeded();
 }
 
@@ -148,7 +148,7 @@ fn a_call_reads_its_input_few_times() {
         };
         let (long, musicgen) = (random_logits(&[256, 131_072]), random_logits(&[256, 2048]));
         check("top-k and top-p", plain.top_k(50).top_p(0.9), &long, 1.5);
-        check("top-p", plain.top_p(0.9), &long, 3.5);
+        check("top-p", plain.top_p(0.9), &long, 2.1);
         check("top-k and top-p", plain.top_k(250).top_p(0.9), &musicgen, 1.0);
         let split = random_logits(&[8, 131_072]);
         check("top-k and top-p", plain.top_k(50).top_p(0.9), &split, 1.5);
@@ -158,6 +158,21 @@ fn a_call_reads_its_input_few_times() {
     });
     let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_LOG", "log");
     print!("{}", job.run(1, temporary().path(), "").succeeded().stdout);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler: run launch/test"]
+fn top_p_is_exact_for_draws_near_its_limit() {
+    let job = Job::new(|_| {
+        // Too long to stay on chip, so its census judges each attempt. About one in a hundred is too near to judge.
+        let (input, randomness) = (random_logits(&[1, 9000]), Randomness::new(1));
+        let sampler = Sampler::logits(8.0).top_p(0.4).draws(400, true);
+        let (tokens, _) = sample(&GpuSampler::new(0)?, &sampler, &input, 400, &randomness)?;
+        assert_eq!(tokens, sampler.sample(&input, &randomness)?.as_slice::<i64>()?);
+        Ok(())
+    });
+    let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_USABLE_SMS", "0");
+    job.run(1, temporary().path(), "").succeeded();
 }
 
 #[test]

@@ -1,11 +1,11 @@
 // Top-k in little more than one pass: the first pass bounds the k-th key, and the few tokens that reach the bound become
-// a short row on chip, on which the rest is done.
+// a short row, on which the rest is done.
 
 // The bound is the k-th of 2 * THREADS peaks. For a greater k it would let too many tokens through.
 constexpr u32 MOST_GATHERED_K = 400;
 
-// After the short row's keys, as `GATHERED_BYTES` in layout.rs has it: their indices, and then the list in any order.
-INLINE u32* gathered_indices() { return reinterpret_cast<u32*>(&on_chip() + 1) + MOST_SURVIVORS; }
+// In the `SPARE_BYTES` of layout.rs: the short row's keys, their indices, and then the list in any order.
+INLINE u32* gathered_indices() { return reinterpret_cast<u32*>(&on_chip() + 1) + THREADS * GROUP; }
 INLINE u64* list_on_chip() { return reinterpret_cast<u64*>(gathered_indices() + MOST_SURVIVORS); }
 
 struct MaxOfHalves {
@@ -16,7 +16,7 @@ struct MaxOfHalves {
 // A thread's positions are spread over its warp's range, so the bound is close even where the likely tokens are neighbours.
 INLINE int bound_of_top(Row& row, const Peaks& peaks, u32 k) {
     u64 both = row.team.over_parts(MaxOfHalves(), u64(u32(peaks.even) ^ SIGN) << 32 | (u32(peaks.odd) ^ SIGN));
-    Cut cut = select(row.team, false, k - 1, [&](auto visit) { visit(int(u32(both >> 32) ^ SIGN), true), visit(int(u32(both) ^ SIGN), true); });
+    Cut cut = select(k - 1, [&](auto visit) { visit(int(u32(both >> 32) ^ SIGN), true), visit(int(u32(both) ^ SIGN), true); }, [] {});
     return greater(cut.key, row.reader.massless() + 1);
 }
 
@@ -37,34 +37,26 @@ INLINE u32 list_survivors(Row& row, int bound) {
     return alone ? *count : __ldcg(count);
 }
 
-// Makes the listed tokens the row, in the order of their indices and with those outside the top k massless.
+// The listed tokens as a row, in the order of their indices and with those outside the top k massless.
 // The team's first block goes on alone.
-INLINE void keep_survivors(Row& row, u32 count, u32 k) {
+INLINE ShortRow survivors_row(const Row& row, u32 count, u32 k) {
     u64* list = list_on_chip();
-    if (row.team.parts > 1) {
+    if (row.team.parts > 1)
         for (u32 slot = threadIdx.x; slot < count; slot += THREADS) list[slot] = __ldcg(row.team.memory().list + slot);
-        __syncthreads();
-    }
+    for (u32 position = threadIdx.x; position < THREADS * GROUP; position += THREADS) kept_key(position) = row.reader.massless();
+    __syncthreads();
 #pragma unroll 1
-    for (u32 slot = threadIdx.x; slot < round_up(count, STRIPE); slot += THREADS) {
-        u32 position = slot;
-        int key = row.reader.massless();
-        if (slot < count) {
-            Token own = Token::from(list[slot]);
-            u32 above = position = 0;
+    for (u32 slot = threadIdx.x; slot < count; slot += THREADS) {
+        Token own = Token::from(list[slot]);
+        u32 position = 0, above = 0;
 #pragma unroll 4
-            for (u32 other = 0; other < count; other++) {
-                Token theirs = Token::from(list[other]);
-                position += theirs.position < own.position, above += theirs.key > own.key;
-            }
-            gathered_indices()[position] = own.position;
-            if (above < k) key = own.key;
+        for (u32 other = 0; other < count; other++) {
+            Token theirs = Token::from(list[other]);
+            position += theirs.position < own.position, above += theirs.key > own.key;
         }
-        kept_key(position) = key;
+        gathered_indices()[position] = own.position;
+        if (above < k) kept_key(position) = own.key;
     }
     __syncthreads();
-    row.team.parts = 1;
-    row.reader.kept = true;
-    row.share_out(count, STRIPE);
-    row.tile_most = lane() == 0 && row.begin < row.end ? INFINITY_KEY : LEAST_KEY;
+    return {{WARPS}};
 }

@@ -11,19 +11,26 @@ struct PerRow {
     }
 };
 
+struct RowRandomness {
+    u64 id;
+    u32 low_key, high_key;
+
+    INLINE Words words(u32 third, u32 fourth) const { return philox({u32(id), u32(id >> 32), third, fourth}, low_key, high_key); }
+
+    INLINE u64 bits(u32 draw, u32 attempt) const {
+        Words all = words(draw, attempt);
+        return u64(all.b) << 32 | all.a;
+    }
+};
+
 struct Ids {
     PerRow ids, steps;
     u64 id_stride, seed, purpose;
 
-    INLINE Words words(u64 row, u32 third, u32 fourth) const {
-        u64 id = ids.of<u64>(row) + id_stride * row, step = steps.of<u64>(row);
+    INLINE RowRandomness of_row(u64 row) const {
+        u64 step = steps.of<u64>(row);
         Words key = philox({u32(step), u32(step >> 32), u32(purpose), 0}, u32(seed), u32(seed >> 32));
-        return philox({u32(id), u32(id >> 32), third, fourth}, key.a, key.b);
-    }
-
-    INLINE u64 pick(u64 row, u32 draw, u32 attempt, u64 total) const {
-        Words bits = words(row, draw, attempt);
-        return __umul64hi(u64(bits.b) << 32 | bits.a, total);
+        return {ids.of<u64>(row) + id_stride * row, key.a, key.b};
     }
 };
 

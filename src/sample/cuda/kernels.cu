@@ -6,97 +6,79 @@
 
 #include "math.cuh"
 #include "jobs.cuh"
+#include "block.cuh"
 #include "team.cuh"
 #include "reader.cuh"
+#include "tokens.cuh"
 #include "select.cuh"
+#include "draws.cuh"
+#include "short_row.cuh"
 #include "row.cuh"
+#include "census.cuh"
 #include "gather.cuh"
 
 // It leaves a thread 80 registers. With four blocks and 64 of them, `draw` spills.
 constexpr u32 BLOCKS_PER_SM = 3;
-constexpr u32 TRIES = 8;
 constexpr u64 FULL_SCALE = 1ull << 39;
 
-// Draws with replacement, after top-k and top-p. The grid has `parts` blocks for each row.
+// Draws with replacement, after top-k and top-p. Each row has a block, with a thread for each group.
+extern "C" __global__ void __launch_bounds__(MOST_WARPS * LANES) draw_short(const SampleJob job) {
+    Reader reader(job, blockIdx.x, 0);
+    Loaded loaded = reader.fetch(threadIdx.x * GROUP);
+    Output output = {job, blockIdx.x, warp() == 0};
+    Settings settings(job, blockIdx.x);
+    prepare_draws(job, blockIdx.x, settings.top_p);
+    keep(reader.unpack(threadIdx.x * GROUP, loaded), 0);
+    ShortRow row = {{blockDim.x / LANES}};
+    if (!settings.are_valid()) return output.fail(PARAMETER);
+    int most, least_kept = reader.massless();
+    if (Fault fault = row.survey(reader.massless(), most)) return output.fail(fault);
+    if (job.logits && settings.is_greedy()) return output.fill(first_with(row, most) - reader.skew);
+
+    if (settings.top_k < job.vocabulary) least_kept = row.cut(least_kept, settings.top_k - 1, [](u32, int) { return true; }).key;
+    KeptMasses masses(row, Masses(job, settings, most, least_kept));
+    draw_tokens(row, masses, job.draws, [&](u32 draw, u32 position) { output.tokens()[draw] = position - reader.skew; });
+}
+
+// The same for a row of any length. The grid has `parts` blocks for each row.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw(const SampleJob job) {
     Row row(job);
-    u32 number = row.team.row(), top_k = job.top_k.of<u32>(number);
-    float temperature = __uint_as_float(job.temperature.of<u32>(number)), top_p = __uint_as_float(job.top_p.of<u32>(number));
-    if (u32(key_of(temperature)) >= u32(INFINITY_KEY) || top_k == 0 || u32(key_of(top_p)) > u32(key_of(1.0f)))
-        return row.fail(PARAMETER);
+    Output output = row.output();
+    Settings settings(job, output.row);
+    if (!settings.are_valid()) return output.fail(PARAMETER);
+    prepare_draws(job, output.row, settings.top_p);
     Peaks peaks;
-    if (Fault fault = row.survey(peaks)) return row.fail(fault);
-    int most = peaks.most;
-
-    if (job.logits && key_of(temperature) == 0) {
-        u64 first = ~row.fold(Max(), most, [&](u32 position, int key) { return key == most ? ~u64(position) : 0; });
-        return row.fill_tokens(i64(first - row.reader.skew));
-    }
+    if (Fault fault = row.survey(peaks)) return output.fail(fault);
+    if (job.logits && settings.is_greedy()) return output.fill(first_with(row, peaks.most) - row.reader.skew);
 
     int least_kept = row.reader.massless();
-    bool gathered = false;
-    if (top_k < job.vocabulary) {
-        // A row that one block has on chip is short enough as it is.
-        if (top_k <= MOST_GATHERED_K && (job.parts > 1 || !job.keys_on_chip)) {
-            least_kept = bound_of_top(row, peaks, top_k);
-            u32 survivors = list_survivors(row, least_kept);
-            gathered = survivors <= MOST_SURVIVORS;
-            if (gathered && row.team.part != 0) return;
-            if (gathered) keep_survivors(row, survivors, top_k);
+    if (settings.top_k < job.vocabulary) {
+        if (settings.top_k <= MOST_GATHERED_K) {
+            int bound = bound_of_top(row, peaks, settings.top_k);
+            if (u32 survivors = list_survivors(row, bound); survivors <= MOST_SURVIVORS) {
+                if (row.team.part != 0) return;
+                ShortRow top = survivors_row(row, survivors, settings.top_k);
+                KeptMasses masses(top, Masses(job, settings, peaks.most, least_kept));
+                auto write = [&](u32 draw, u32 position) { output.tokens()[draw] = gathered_indices()[position]; };
+                return draw_tokens(top, masses, job.draws, write);
+            }
+            least_kept = bound;
         }
-        if (!gathered) least_kept = row.cut(least_kept, top_k - 1, [](int) { return true; }).key;
+        least_kept = row.cut(least_kept, settings.top_k - 1, [](u32, int) { return true; }).key;
     }
-
-    float coldest = power_of_two(-60), hottest = power_of_two(60);
-    float sharpness = __fdiv_rn(LOG2_E, temperature < coldest ? coldest : temperature > hottest ? hottest : temperature);
-    Scale scale(job.logits ? 127 : exponent_of(most));
-    auto mass_of = [&](int key) {
-        return scale.mass(job.logits ? two_to_the((value_of(key) - value_of(most)) * sharpness) : value_of(key));
-    };
-    // The mass of the tokens that are ahead of `last` in the order.
-    auto ahead_of = [&](Token last) {
-        return [&mass_of, last](u32 position, int key) { return key > last.key - (position < last.position) ? mass_of(key) : 0; };
-    };
-    auto mass = [&](u32, int key) { return key >= least_kept ? mass_of(key) : 0; };
-
-    // Top-p keeps no key below one that it has refused.
-    int refused = LEAST_KEY;
-    u64 total = 0;
-    for (u32 draw = 0; draw < job.draws; draw++) {
-        if (total == 0) total = row.sum(least_kept, mass);
-        u64 limit = __umul64hi(__float2ull_rz(top_p * power_of_two(63)), 2 * total);
-        Token token;
-        u32 attempt = 0;
-        for (; attempt < TRIES; attempt++) {
-            token = row.locate(job.ids.pick(number, draw, attempt, total), mass);
-            if (limit == total) break;
-            Token drawn = row.announce(token);
-            if (drawn.key < refused) continue;
-            if (row.fold(Sum(), drawn.key, ahead_of(drawn)) <= limit) break;
-            refused = drawn.key;
-        }
-        if (attempt == TRIES) {
-            Cut cut = row.cut(refused, limit, mass_of);
-            auto tied = [&](u32, int key) { return u64(key == cut.key); };
-            row.sum(cut.key, tied);
-            Token last = row.announce(row.locate((limit - cut.above) / mass_of(cut.key), tied));
-            auto kept = ahead_of({last.position + 1, last.key});
-            token = row.locate(job.ids.pick(number, draw, TRIES, row.sum(last.key, kept)), kept);
-            // The tiles' sums are no longer those of `mass`.
-            total = 0;
-        }
-        if (token.position != NOWHERE && lane() == 0)
-            row.tokens()[draw] = gathered ? gathered_indices()[token.position] : token.position - row.reader.skew;
-    }
+    Census masses = {row, Masses(job, settings, peaks.most, least_kept), settings.top_p < 1.0f && !job.keys_on_chip};
+    draw_tokens(row, masses, job.draws, [&](u32 draw, u32 position) {
+        if (lane() == 0) output.tokens()[draw] = position - row.reader.skew;
+    });
 }
 
 // Draws without replacement, from weights. `taken` has a byte for each group, which one warp alone uses.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw_distinct(const SampleJob job) {
     Row row(job);
     Peaks peaks;
-    if (Fault fault = row.survey(peaks)) return row.fail(fault);
+    if (Fault fault = row.survey(peaks)) return row.output().fail(fault);
     constexpr int POSITIVE = 1;
-    if (row.fold(Sum(), POSITIVE, [](u32, int key) { return u64(key > 0); }) < job.draws) return row.fail(TOO_FEW_TOKENS);
+    if (row.fold(Sum(), POSITIVE, [](u32, int key) { return u64(key > 0); }) < job.draws) return row.output().fail(TOO_FEW_TOKENS);
 
     u8* taken = job.taken + u64(row.team.row()) * (round_up(job.vocabulary + GROUP - 1, STRIPE) / GROUP);
     for (u32 position = row.begin + lane() * GROUP; position < row.end; position += STRIPE) taken[position / GROUP] = 0;
@@ -111,11 +93,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw_distin
             top = exponent_of(int(row.fold(Max(), POSITIVE, left)));
             total = row.sum(POSITIVE, mass);
         }
-        Token token = row.locate(job.ids.pick(row.team.row(), draw, 0, total), mass);
+        Token token = row.locate(__umul64hi(job.ids.of_row(row.team.row()).bits(draw, 0), total), mass);
         if (token.position != NOWHERE) {
             if (lane() == (token.position - row.begin) / row.tile_span()) row.tile_sum() -= mass(token.position, token.key);
             __syncwarp();
-            if (lane() == 0) taken[token.position / GROUP] |= 1u << token.position % GROUP, row.tokens()[draw] = token.position - row.reader.skew;
+            if (lane() == 0) taken[token.position / GROUP] |= 1u << token.position % GROUP, row.output().tokens()[draw] = token.position - row.reader.skew;
             __syncwarp();
         }
         total = row.add_up_tiles();
@@ -128,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) vae(const VaeJob job) {
     u32 dtype = u32(job.dtype);
     for (u64 index = u64(blockIdx.x) * THREADS + threadIdx.x; index < job.rows * blocks; index += u64(gridDim.x) * THREADS) {
         u64 row = index / blocks, block = index % blocks;
-        Words words = job.ids.words(row, u32(block), u32(block >> 32));
+        Words words = job.ids.of_row(row).words(u32(block), u32(block >> 32));
         float noise[4];
         normal_pair(words.a, words.b, noise[0], noise[1]);
         normal_pair(words.c, words.d, noise[2], noise[3]);

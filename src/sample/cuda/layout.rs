@@ -1,5 +1,6 @@
 //! How a call lays its rows over blocks, shared memory and the workspace.
 
+use crate::device::Grid;
 use crate::sample::sampler::Batch;
 
 pub(super) const THREADS: usize = 256;
@@ -7,8 +8,9 @@ const WARPS: usize = THREADS / 32;
 /// The positions that a lane reads at once, and a warp.
 const GROUP: usize = 8;
 const STRIPE: usize = 32 * GROUP;
-const SHARED_BYTES: usize = 4320;
-const GATHERED_BYTES: usize = 16 << 10;
+const SHARED_BYTES: usize = 4800;
+/// For the tokens that top-k gathers, or top-p's census.
+const SPARE_BYTES: usize = 20 << 10;
 /// With these, shared memory does not limit the blocks on a multiprocessor from sm_80 on.
 const MOST_KEYS_ON_CHIP: usize = 8192;
 pub(super) const MOST_SHARED_BYTES: usize = SHARED_BYTES + 4 * MOST_KEYS_ON_CHIP;
@@ -21,6 +23,8 @@ const TABLES_BYTES: usize = 2 * THREADS * 8;
 
 /// The workspace holds each team's memory, then each block's tables, then the marks of tokens that are taken.
 pub(super) struct Layout {
+    /// The most that a row has, counted from the 16-byte boundary before it.
+    positions: usize,
     /// Blocks for each row.
     pub(super) parts: usize,
     pub(super) warp_span: usize,
@@ -46,6 +50,7 @@ impl Layout {
         let taken_bytes = if distinct { rows * (unaligned.next_multiple_of(STRIPE) / GROUP) } else { 0 };
         let keys_on_chip = WARPS * warp_span <= MOST_KEYS_ON_CHIP;
         Self {
+            positions,
             parts,
             warp_span,
             keys_on_chip,
@@ -63,10 +68,21 @@ impl Layout {
         teams * TEAM_BYTES + blocks * TABLES_BYTES + Self::new(batch, distinct, false, 0).workspace_bytes
     }
 
-    pub(super) fn shared_bytes(&self) -> usize {
+    /// Whether one block keeps a whole row on chip.
+    pub(super) fn is_short(&self) -> bool {
+        self.parts == 1 && self.keys_on_chip
+    }
+
+    pub(super) fn grid(&self, rows: usize) -> Grid {
         let keys = if self.keys_on_chip { 4 * WARPS * self.warp_span } else { 0 };
-        let gathers = self.parts > 1 || !self.keys_on_chip;
-        SHARED_BYTES + if gathers { keys.max(GATHERED_BYTES) } else { keys }
+        let rest = if self.is_short() { keys } else { keys.max(SPARE_BYTES) };
+        Grid { blocks: rows * self.parts, threads: THREADS, shared_bytes: SHARED_BYTES + rest }
+    }
+
+    /// For `draw_short`, which has a thread for each group.
+    pub(super) fn short_grid(&self, rows: usize) -> Grid {
+        let positions = self.positions.next_multiple_of(STRIPE);
+        Grid { blocks: rows, threads: positions / GROUP, shared_bytes: SHARED_BYTES + 4 * positions }
     }
 }
 

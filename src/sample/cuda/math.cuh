@@ -92,7 +92,8 @@ INLINE void normal_pair(u32 radius_word, u32 angle, float& first, float& second)
 struct Scale {
     float first, second;
     INLINE explicit Scale(int top) : first(power_of_two((166 - top) / 2)), second(power_of_two(166 - top - (166 - top) / 2)) {}
-    INLINE u64 mass(float weight) const { return __float2ull_rn(weight * first * second); }
+    INLINE float unrounded(float weight) const { return weight * first * second; }
+    INLINE u64 mass(float weight) const { return __float2ull_rn(unrounded(weight)); }
 };
 
 INLINE int exponent_of(int key) { return key < 1 << 23 ? 1 : key >> 23; }

@@ -24,6 +24,7 @@ const PTX: &str = include_str!("kernels.ptx");
 /// version 520 on, and a GPU from sm_70 on. Dropping it waits for the GPU.
 pub struct GpuSampler {
     draw: Function,
+    draw_short: Function,
     draw_distinct: Function,
     vae: Function,
     module: Module,
@@ -65,6 +66,7 @@ impl GpuSampler {
             resident: resident(draw)?.min(resident(draw_distinct)?),
             multiprocessors: module.device().multiprocessors()?,
             draw,
+            draw_short: module.function(c"draw_short")?,
             draw_distinct,
             vae: module.function(c"vae")?,
             module,
@@ -140,10 +142,12 @@ impl GpuSampler {
                 warp_span: layout.warp_span as u32,
                 keys_on_chip: layout.keys_on_chip.into(),
             };
-            let grid =
-                Grid { blocks: batch.rows * layout.parts, threads: THREADS, shared_bytes: layout.shared_bytes() };
-            let function = if sampler.is_distinct() { self.draw_distinct } else { self.draw };
-            // SAFETY: both kernels take a `SampleJob`, and keep within the sizes checked above; the caller vouches for
+            let (function, grid) = match (sampler.is_distinct(), layout.is_short()) {
+                (true, _) => (self.draw_distinct, layout.grid(batch.rows)),
+                (false, true) => (self.draw_short, layout.short_grid(batch.rows)),
+                (false, false) => (self.draw, layout.grid(batch.rows)),
+            };
+            // SAFETY: each kernel takes a `SampleJob`, and keeps within the sizes checked above; the caller vouches for
             // the addresses and the stream.
             unsafe {
                 if layout.parts == 1 {

@@ -9,6 +9,14 @@ constexpr u32 GROUP = 8, STRIPE = GROUP * LANES;
 struct Group {
     u32 position;
     int keys[GROUP];
+
+    template <class Amount>
+    INLINE u64 sum(Amount amount) const {
+        u64 total = 0;
+#pragma unroll
+        for (u32 index = 0; index < GROUP; index++) total += amount(position + index, keys[index]);
+        return total;
+    }
 };
 
 // A group's bits as they were loaded. 16-bit values leave `high` unused.
@@ -22,6 +30,18 @@ INLINE uint4* kept_half(u32 position, u32 half) {
 }
 
 INLINE int& kept_key(u32 position) { return reinterpret_cast<int*>(kept_half(position, position / 4 % 2))[position % 4]; }
+
+// `origin` is the block's first position. A lane that reads back only the groups that it kept needs no barrier.
+INLINE void keep(const Group& group, u32 origin) {
+    const int* keys = group.keys;
+    *kept_half(group.position - origin, 0) = {u32(keys[0]), u32(keys[1]), u32(keys[2]), u32(keys[3])};
+    *kept_half(group.position - origin, 1) = {u32(keys[4]), u32(keys[5]), u32(keys[6]), u32(keys[7])};
+}
+
+INLINE Group kept_group(u32 position, u32 origin) {
+    uint4 low = *kept_half(position - origin, 0), high = *kept_half(position - origin, 1);
+    return {position, {int(low.x), int(low.y), int(low.z), int(low.w), int(high.x), int(high.y), int(high.z), int(high.w)}};
+}
 
 struct Reader {
     const SampleJob& job;
@@ -57,8 +77,7 @@ struct Reader {
             for (u32 index = 0; index < GROUP; index++) group.keys[index] = key_of(widen(words[index / 2] >> index % 2 * 16 & 0xffff, dtype));
         };
         if (kept) {
-            uint4 low = *kept_half(position - origin, 0), high = *kept_half(position - origin, 1);
-            return {position, {int(low.x), int(low.y), int(low.z), int(low.w), int(high.x), int(high.y), int(high.z), int(high.w)}};
+            return kept_group(position, origin);
         } else if (!is_inside(position)) {
             read_edge(group);
         } else if (job.dtype == F32) {
@@ -81,13 +100,6 @@ struct Reader {
             bool is_token = position - skew < job.vocabulary;
             group.keys[GROUP - 1] = is_token ? key_of(load(reinterpret_cast<const void*>(boundary), position, job.dtype)) : massless();
         }
-    }
-
-    // A lane reads back only the groups that it kept, so this needs no barrier.
-    INLINE void keep(const Group& group) const {
-        const int* keys = group.keys;
-        *kept_half(group.position - origin, 0) = {u32(keys[0]), u32(keys[1]), u32(keys[2]), u32(keys[3])};
-        *kept_half(group.position - origin, 1) = {u32(keys[4]), u32(keys[5]), u32(keys[6]), u32(keys[7])};
     }
 
     // Visits the stripes from `first` to `end` in order, with all lanes together. Two are loaded before either is used.
