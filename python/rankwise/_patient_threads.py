@@ -8,9 +8,11 @@ import os
 from collections.abc import Iterator
 
 
-def _threads_under(policy: int) -> set[int]:
-    threads = map(int, os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else ()
-    return {thread for thread in threads if _has_policy(thread, policy)}
+def _all_threads() -> set[int]:
+    try:
+        return set(map(int, os.listdir("/proc/self/task")))
+    except OSError:
+        return set()
 
 
 def _has_policy(thread: int, policy: int) -> bool:
@@ -35,15 +37,15 @@ class PatientThreads:
     @contextlib.contextmanager
     def adopting(self) -> Iterator[None]:
         """Takes the threads that the block starts. They inherit the policy, which tells them from other new ones."""
-        earlier = _threads_under(os.SCHED_BATCH)
-        if not _switch(0, os.SCHED_OTHER, os.SCHED_BATCH):
+        earlier = _all_threads()
+        if not (earlier and _switch(0, os.SCHED_OTHER, os.SCHED_BATCH)):
             yield
             return
         try:
             yield
         finally:
             _switch(0, os.SCHED_BATCH, os.SCHED_OTHER)
-        self._threads = _threads_under(os.SCHED_BATCH) - earlier
+        self._threads = {thread for thread in _all_threads() - earlier if _has_policy(thread, os.SCHED_BATCH)}
 
     def wait_their_turn(self) -> None:
         for thread in self._threads:

@@ -428,10 +428,10 @@ def a_chosen_policy_stays_and_a_refusal_does_no_harm():
     rank, (model, backward) = distrib.rank(), one_weight()
     if rank == 0:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    refusing = mock.patch.object(os, "sched_setscheduler", side_effect=PermissionError)
-    with refusing if rank == 1 else contextlib.nullcontext(), distrib.eager_sync_model(model):
+    refusing = mock.patch.object(os, "sched_setscheduler" if rank == 1 else "listdir", side_effect=PermissionError)
+    with refusing if rank else contextlib.nullcontext(), distrib.eager_sync_model(model):
         backward()
-    assert (model.weight.grad, os.sched_getscheduler(0)) == (2, [os.SCHED_BATCH, os.SCHED_OTHER][rank])
+    assert (model.weight.grad, os.sched_getscheduler(0)) == (3, os.SCHED_OTHER if rank else os.SCHED_BATCH)
 
 
 def test_the_threads_that_sum_interrupt_only_the_end_of_the_backward_pass():
@@ -439,7 +439,7 @@ def test_the_threads_that_sum_interrupt_only_the_end_of_the_backward_pass():
     if not allowed or os.sched_getscheduler(0) != os.SCHED_OTHER:
         pytest.skip("this system does not let a thread choose the batch policy")
     in_fork(fork_ranks, 2, only_the_links_threads_wait_their_turn)
-    in_fork(fork_ranks, 2, a_chosen_policy_stays_and_a_refusal_does_no_harm)
+    in_fork(fork_ranks, 3, a_chosen_policy_stays_and_a_refusal_does_no_harm)
 
 
 def rank_1_raises_in_its_block():

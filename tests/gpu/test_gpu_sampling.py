@@ -31,7 +31,9 @@ def assert_as_on_cpu(function, *arguments, **options):
 
 # Short rows; rows split over blocks, on chip and not; and so many that each has one block.
 @pytest.mark.parametrize(
-    "shape", [(3, 2047), (2, 20_001), (40 if HAS_GPU else 3, 90_001), (400 if HAS_GPU else 13, 9001)], ids=str
+    "shape",
+    [(3, 2047), (2, 8192), (2, 20_001), (40 if HAS_GPU else 3, 90_001), (400 if HAS_GPU else 13, 9001)],
+    ids=str,
 )
 def test_every_path_gives_the_cpus_tokens(shape):
     for seed, dtype in enumerate([torch.float32, torch.float16, torch.bfloat16]):

@@ -164,14 +164,14 @@ fn a_call_reads_its_input_few_times() {
 #[ignore = "needs a C++ compiler: run launch/test"]
 fn top_p_is_exact_for_draws_near_its_limit() {
     let job = Job::new(|_| {
-        // Too long to stay on chip, so its census judges each attempt. About one in a hundred is too near to judge.
-        let (input, randomness) = (random_logits(&[1, 9000]), Randomness::new(1));
+        // It is split over blocks that cannot keep it on chip, so a census judges each attempt.
+        let (input, randomness) = (random_logits(&[1, 25_000]), Randomness::new(1));
         let sampler = Sampler::logits(8.0).top_p(0.4).draws(400, true);
         let (tokens, _) = sample(&GpuSampler::new(0)?, &sampler, &input, 400, &randomness)?;
         assert_eq!(tokens, sampler.sample(&input, &randomness)?.as_slice::<i64>()?);
         Ok(())
     });
-    let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_USABLE_SMS", "0");
+    let job = job.with("LD_LIBRARY_PATH", library_path(&driver())).with("STAND_IN_SMS", "1");
     job.run(1, temporary().path(), "").succeeded();
 }
 

@@ -6,7 +6,7 @@ constexpr u32 BINS = 256;
 // The attempts that top-p may refuse. The one after them picks from the tokens that it keeps.
 constexpr u32 TRIES = 8;
 
-// Followed by a long row's keys where they fit, or by those that top-k has gathered, or by top-p's census.
+// Followed by the block's keys where they fit. A long row has at least SPARE_BYTES there, for top-k or top-p's census.
 struct alignas(16) OnChip {
     // A 64-bit histogram in two halves, since 64-bit shared atomics are slow.
     u32 low[BINS], high[BINS];
@@ -20,8 +20,9 @@ struct alignas(16) OnChip {
     u64 tile_sums[THREADS], before_warps[WARPS];
 };
 
-// As `SHARED_BYTES` in layout.rs.
-static_assert(sizeof(OnChip) == 4800, "");
+// As in layout.rs.
+enum : u32 { SHARED_BYTES = 4800, SPARE_BYTES = 20 << 10 };
+static_assert(sizeof(OnChip) == SHARED_BYTES, "");
 
 extern __shared__ uint4 shared_memory[];
 

@@ -1,9 +1,10 @@
 // Top-p with no pass for each attempt. The pass that adds up a row's masses also counts them in narrow classes, which
-// bound the mass behind any token to within 1%. Only a token that lies so near the limit needs a pass of its own.
+// bound the mass behind any token to within 1% and the mass of its own class. A token that lies so near the limit needs
+// a pass of its own.
 
 // A class is a float's exponent and the 7 bits after it, from 2^8 to 2^40. The first also has all that is less.
-// Their counts lie in the `SPARE_BYTES` of layout.rs.
 constexpr u32 CLASSES = 4096, CLASS_SHIFT = 16, FIRST_CLASS = (127 + 8) << 7;
+static_assert(CLASSES * sizeof(u32) <= SPARE_BYTES, "");
 // In units of the last place. `two_to_the` is right to a few, so it may give a greater key a slightly lesser mass.
 constexpr int DISORDER = 256;
 

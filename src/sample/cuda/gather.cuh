@@ -4,7 +4,8 @@
 // The bound is the k-th of 2 * THREADS peaks. For a greater k it would let too many tokens through.
 constexpr u32 MOST_GATHERED_K = 400;
 
-// In the `SPARE_BYTES` of layout.rs: the short row's keys, their indices, and then the list in any order.
+// On chip are the short row's keys, their indices, and then the list in any order.
+static_assert(THREADS * GROUP * sizeof(int) + MOST_SURVIVORS * (sizeof(u32) + sizeof(u64)) <= SPARE_BYTES, "");
 INLINE u32* gathered_indices() { return reinterpret_cast<u32*>(&on_chip() + 1) + THREADS * GROUP; }
 INLINE u64* list_on_chip() { return reinterpret_cast<u64*>(gathered_indices() + MOST_SURVIVORS); }
 

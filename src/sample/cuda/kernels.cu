@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(MOST_WARPS * LANES) draw_short(cons
     draw_tokens(row, masses, job.draws, [&](u32 draw, u32 position) { output.tokens()[draw] = position - reader.skew; });
 }
 
-// The same for a row of any length. The grid has `parts` blocks for each row.
+// The same for a row that is too long for `draw_short`. The grid has `parts` blocks for each row.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) draw(const SampleJob job) {
     Row row(job);
     Output output = row.output();
