@@ -62,8 +62,7 @@ fn doctor_finds_every_kernel_equal_to_the_rule() {
 fn the_stand_in_catches_a_removed_barrier() {
     let mutant = temporary();
     for (name, bytes) in files(&kernel_sources()) {
-        let (text, barrier) =
-            (String::from_utf8(bytes).unwrap(), "row.reader.massless();\n    __syncthreads();");
+        let (text, barrier) = (String::from_utf8(bytes).unwrap(), "row.reader.massless();\n    __syncthreads();");
         assert_eq!(text.contains(barrier), name == Path::new("gather.cuh"));
         fs::write(mutant.path().join(name), text.replace(barrier, "row.reader.massless();")).unwrap();
     }
