@@ -1,7 +1,6 @@
 """Times the samplers beside torch and a plain read; or with the argument `flashinfer`, times that library."""
 
 import importlib
-import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -42,12 +41,6 @@ def in_a_graph(call: Call) -> float:
     call()
     _, replay = devices.capture(lambda: [call() for _ in range(CAPTURED_CALLS)])
     return microseconds(replay) / CAPTURED_CALLS
-
-
-def with_new_seeds(sampler: Callable[..., Any]) -> Call:
-    """Top-p's time depends on which tokens it draws."""
-    seeds = itertools.count()
-    return lambda: sampler(seed=next(seeds))
 
 
 def torch_top_k(weights: torch.Tensor, k: int) -> torch.Tensor:
@@ -93,7 +86,7 @@ def main() -> None:
     print_row("", "rankwise", "in a graph", "torch", "plain read")
     step = torch.zeros((), dtype=torch.int64, device=devices.DEVICE)
     for name, arguments, ours, theirs, _ in works():
-        call, read = with_new_seeds(partial(ours, *arguments, step=step)), arguments[0].amax
+        call, read = partial(ours, *arguments, seed=0, step=step), arguments[0].amax
         floor = in_a_graph(read) if devices.HAS_GPU else microseconds(read)
         print_row(name, microseconds(call), in_a_graph(call), microseconds(partial(theirs, *arguments)), floor)
 
